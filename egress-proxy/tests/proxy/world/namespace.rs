@@ -1,0 +1,23 @@
+//! The network namespace. It has a loopback interface and nothing else, so no packet can leave.
+
+use std::process::Command;
+
+use nix::sched::{CloneFlags, unshare};
+
+use super::{OWN, POOL};
+
+/// Moves this thread, and all that it starts from now on, into a new namespace.
+pub fn seal() {
+    unshare(CloneFlags::CLONE_NEWNET).expect("making a network namespace, which needs root");
+    ip("link set lo up");
+    ip(&format!("address add {OWN}/32 dev lo"));
+    // A local route makes a range answer without making it the host's own addresses.
+    for range in [POOL, "203.0.113.0/24", "192.168.5.0/24"] {
+        ip(&format!("route add local {range} dev lo"));
+    }
+}
+
+fn ip(arguments: &str) {
+    let status = Command::new("ip").args(arguments.split(' ')).status().expect("running `ip`");
+    assert!(status.success(), "ip {arguments}");
+}
