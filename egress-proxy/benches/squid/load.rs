@@ -2,7 +2,7 @@
 //! with the proxy under test.
 
 use std::{
-    fs, io,
+    io,
     net::SocketAddr,
     time::{Duration, Instant},
 };
@@ -30,11 +30,9 @@ pub struct Load {
 }
 
 impl Load {
-    /// Starts the server. It greets a ClientHello, and answers one more byte with an endless stream.
+    /// Starts a server that greets a ClientHello, and answers one more byte with an endless stream.
     pub async fn start() -> Self {
-        // Both settings are the namespace's own. Closed connections would use up the ports, and
-        // binding each socket to the lab's address would cost a search for a free one.
-        fs::write("/proc/sys/net/ipv4/tcp_max_tw_buckets", "0").unwrap();
+        // Binding each socket to the lab's address instead would cost a search for a free port.
         let route = format!("route add local {} dev lo src {}", ANN.gateway, ANN.address);
         let routed = std::process::Command::new("ip").args(route.split(' ')).status();
         assert!(routed.unwrap().success());

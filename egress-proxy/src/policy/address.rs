@@ -10,7 +10,7 @@ const fn net(a: u8, b: u8, c: u8, prefix: u8) -> Ipv4Net {
     Ipv4Net::new_assert(Ipv4Addr::new(a, b, c, 0), prefix)
 }
 
-/// The documentation ranges are left out. They lead nowhere, so a test can use them as the internet.
+/// The documentation ranges are left out. They lead nowhere, so in tests they play the internet.
 const NOT_PUBLIC: [Ipv4Net; 12] = [
     net(0, 0, 0, 8),      // this host
     net(10, 0, 0, 8),     // private

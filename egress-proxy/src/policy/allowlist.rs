@@ -232,7 +232,7 @@ mod tests {
 
         #[test]
         fn no_text_allows_a_name_that_it_does_not_hold(
-            text in "((acl a dstdomain|http_access (allow|deny)|a|all|!a|[.*#\\\\]|\\PC)[ \n]){0,9}",
+            text in "((acl a dstdomain|http_access (allow|deny)|!?a|all|[.*#\\\\]|\\PC)[ \n]){0,9}",
         ) {
             match text.parse::<Allowlist>() {
                 Ok(_) => prop_assert!(!allows(&text, "unlisted.example")),

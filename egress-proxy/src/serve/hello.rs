@@ -92,7 +92,8 @@ mod tests {
             let sent = hello(record_size);
             let (early, rest) = sent.split_at(cuts[0].index(sent.len()));
             let (second, third) = rest.split_at(cuts[1].index(rest.len()));
-            let got = read(&mut second.chain(third), early).now_or_never().unwrap().unwrap().unwrap();
+            let outcome = read(&mut second.chain(third), early).now_or_never().unwrap();
+            let got = outcome.unwrap().unwrap();
             prop_assert_eq!(got.server_name.unwrap().to_string(), "a.example");
             prop_assert_eq!(got.bytes, sent);
         }

@@ -73,7 +73,11 @@ fn listen(address: SocketAddrV4) -> io::Result<TcpListener> {
     // Accepted connections inherit it.
     socket.set_nodelay(true)?;
     socket.bind(address.into())?;
-    socket.listen(BACKLOG)
+    let listener = socket.listen(BACKLOG)?;
+    // A request is answered soon, and the answer carries its acknowledgement. This is inherited
+    // too, but only when set after `listen`.
+    SockRef::from(&listener).set_tcp_quickack(false)?;
+    Ok(listener)
 }
 
 async fn accept(listener: TcpListener, service: Service, proxy: Arc<Proxy>) {

@@ -17,7 +17,7 @@ use crate::{
 /// A fatal `access_denied` alert, which is all that can be said to a TLS client without its keys.
 const ACCESS_DENIED: [u8; 7] = [21, 3, 3, 0, 2, 2, 49];
 
-/// Serves a client that knows of no proxy and has dialled the gateway address as if it were the host.
+/// Serves a client that knows of no proxy and takes the gateway address for the host.
 pub async fn by_server_name(session: &Session, client: &mut TcpStream) -> io::Result<()> {
     let hello = read_hello(session, client, Bytes::new()).await?;
     let opening = async {

@@ -15,7 +15,11 @@ use std::{
 };
 
 use ipnet::Ipv4Net;
-use tokio::{net::TcpStream, time::timeout};
+use socket2::SockRef;
+use tokio::{
+    net::{TcpSocket, TcpStream},
+    time::timeout,
+};
 
 pub use self::parent::Parent;
 use self::{interfaces::Interfaces, lookup::Lookups};
@@ -119,7 +123,9 @@ impl Route<'_> {
 }
 
 async fn connect(address: SocketAddrV4) -> io::Result<TcpStream> {
-    let stream = TcpStream::connect(address).await?;
-    stream.set_nodelay(true)?;
-    Ok(stream)
+    let socket = TcpSocket::new_v4()?;
+    socket.set_nodelay(true)?;
+    // This side speaks first, so its first bytes can carry the handshake's last acknowledgement.
+    SockRef::from(&socket).set_tcp_quickack(false)?;
+    socket.connect(address.into()).await
 }
