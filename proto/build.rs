@@ -1,0 +1,25 @@
+//! Generates the gRPC code with protox, so that no system `protoc` is needed.
+
+use std::{env, error::Error, fs, path::PathBuf};
+
+use prost::Message;
+
+const FILES: [&str; 2] = ["egress.proto", "labhost.proto"];
+
+fn main() -> Result<(), Box<dyn Error>> {
+    for file in FILES {
+        println!("cargo::rerun-if-changed={file}");
+    }
+    let descriptors = protox::compile(FILES, ["."])?;
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;
+    // Specs are stored as JSON in the database, the ledger and Docker's labels. `default` lets a
+    // stored spec open after a field is added.
+    let stored = "#[derive(serde::Serialize, serde::Deserialize)] #[serde(default)]";
+    tonic_prost_build::configure()
+        .btree_map(".")
+        .message_attribute("LabSpec", stored)
+        .message_attribute("Failure", stored)
+        .compile_fds(descriptors)?;
+    Ok(())
+}

@@ -1,0 +1,28 @@
+//! The gRPC contracts, and the validated types that both ends of them share.
+
+pub mod allow;
+pub mod code;
+mod ids;
+pub mod ports;
+mod spec;
+
+pub use ids::{HostId, InvalidId, LabId};
+pub use rootnode::{egress::v1 as egress, labhost::v1 as labhost};
+pub use spec::SpecError;
+
+/// The encoded descriptors that gRPC reflection serves.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+#[allow(clippy::too_many_lines)]
+mod rootnode {
+    pub mod egress {
+        pub mod v1 {
+            tonic::include_proto!("rootnode.egress.v1");
+        }
+    }
+    pub mod labhost {
+        pub mod v1 {
+            tonic::include_proto!("rootnode.labhost.v1");
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! A config file that is reloaded when it changes. A bad edit keeps the last good value.
+
+use std::{
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, ensure};
+use tokio::sync::watch;
+
+/// Polling sees every way of replacing a file: in place, by rename, or through a symlink.
+const POLL: Duration = Duration::from_millis(250);
+/// Room for an allowlist of 100,000 names.
+const MAX_BYTES: u64 = 4 * 1024 * 1024;
+
+/// Reads a UTF-8 config file of at most 4 MiB, without its byte-order mark.
+pub fn read_text(path: &Path) -> anyhow::Result<String> {
+    let mut text = String::new();
+    File::open(path)?.take(MAX_BYTES + 1).read_to_string(&mut text)?;
+    ensure!(text.len() as u64 <= MAX_BYTES, "the file is larger than 4 MiB");
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+struct State<T> {
+    value: Arc<T>,
+    problem: Option<String>,
+}
+
+/// The latest good value of a file.
+pub struct LiveFile<T>(watch::Receiver<State<T>>);
+
+impl<T> Clone for LiveFile<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T: Send + Sync + 'static> LiveFile<T> {
+    /// Parses the file, which must be good now, and follows it from then on.
+    pub fn open(path: PathBuf, parse: fn(&str) -> anyhow::Result<T>) -> anyhow::Result<Self> {
+        let load = move |path: &Path| {
+            read_text(path)
+                .and_then(|text| parse(&text))
+                .map(Arc::new)
+                .with_context(|| path.display().to_string())
+        };
+        let mut loaded = stamp(&path);
+        let (sender, receiver) = watch::channel(State { value: load(&path)?, problem: None });
+        std::thread::spawn(move || {
+            let mut previous = loaded;
+            while !sender.is_closed() {
+                std::thread::sleep(POLL);
+                let now = stamp(&path);
+                // An editor that writes in place shows an empty or half file for a moment, which
+                // may well parse. So a change must stand for two polls.
+                if std::mem::replace(&mut previous, now) != now || now == loaded {
+                    continue;
+                }
+                loaded = now;
+                match load(&path) {
+                    Ok(value) => {
+                        sender.send_replace(State { value, problem: None });
+                        tracing::info!("reloaded {}", path.display());
+                    }
+                    Err(error) => {
+                        sender.send_modify(|state| state.problem = Some(format!("{error:#}")));
+                        tracing::warn!("keeping the last good version of {error:#}");
+                    }
+                }
+            }
+        });
+        Ok(Self(receiver))
+    }
+
+    pub fn get(&self) -> Arc<T> {
+        self.0.borrow().value.clone()
+    }
+
+    /// What is wrong with the file as it stands on disk, if anything.
+    pub fn problem(&self) -> Option<String> {
+        self.0.borrow().problem.clone()
+    }
+
+    /// Waits for the next edit, good or bad.
+    pub async fn changed(&mut self) {
+        // The sender's thread lives for as long as any receiver does.
+        let _ = self.0.changed().await;
+    }
+}
+
+fn stamp(path: &Path) -> Option<(u64, u64, i64, i64)> {
+    use std::os::unix::fs::MetadataExt;
+    let file = path.metadata().ok()?;
+    Some((file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_bad_edit_keeps_the_last_good_value_and_a_good_one_replaces_it() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("number");
+        std::fs::write(&path, "\u{feff}1").unwrap();
+        let mut file = LiveFile::open(path.clone(), |text| Ok(text.parse::<u8>()?)).unwrap();
+
+        std::fs::write(&path, "many").unwrap();
+        file.changed().await;
+        assert_eq!(*file.get(), 1);
+        assert!(file.problem().unwrap().contains("number: invalid digit"));
+
+        std::fs::write(&path, "2").unwrap();
+        file.changed().await;
+        assert_eq!((*file.get(), file.problem()), (2, None));
+    }
+}

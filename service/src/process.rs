@@ -1,0 +1,49 @@
+//! A process's frame: logging, the runtime, signals and the exit status.
+
+use std::{env, io::IsTerminal, process::ExitCode};
+
+use anyhow::Context;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::{filter::Targets, prelude::*};
+
+/// Runs `program` until it ends or SIGTERM or SIGINT arrives, and prints its error if it has one.
+///
+/// A signal just drops the program. Each one must survive `kill -9` anyway, so there is no second,
+/// gentler way to stop that could hide a fault in the first.
+pub fn run(program: impl Future<Output = anyhow::Result<()>>) -> ExitCode {
+    match try_run(program) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn try_run(program: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    let filter = env::var("RUST_LOG").unwrap_or_else(|_| "info,sqlx=warn".into());
+    let filter: Targets = filter.parse().context("RUST_LOG is not a log filter")?;
+    let format = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal())
+        .with_target(false);
+    tracing_subscriber::registry().with(format).with(filter).init();
+
+    // The usual soft limit of 1,024 open files is less than one class needs.
+    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, hard, hard).context("raising the open file limit")?;
+
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(async {
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        tokio::select! {
+            outcome = program => outcome,
+            _ = terminate.recv() => Ok(()),
+            _ = interrupt.recv() => Ok(()),
+        }
+    });
+    runtime.shutdown_background();
+    outcome
+}
