@@ -1,0 +1,11 @@
+//! The private PKI between the platform and its lab hosts.
+//!
+//! A certificate's role is the DNS name it carries, so that rustls's own name check decides who a
+//! peer is. A host's certificate is good for serving only, and a controller's for dialling only.
+
+mod authority;
+mod role;
+pub mod tls;
+
+pub use authority::{Authority, Identity};
+pub use role::Role;
