@@ -1,0 +1,83 @@
+//! Keeps watch over a lab that is ready. One that dies is reported, and never restarted.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use anyhow::Context;
+use rootnode_proto::{
+    code,
+    labhost::{Failure, LabSpec, NoticeKind},
+};
+use tokio::time::{Instant, sleep};
+
+use super::{Lab, Next, failure};
+use crate::{
+    docker::Exit,
+    health::{self, Level},
+    host::Host,
+    storage::Meter,
+    subnet::Subnet,
+};
+
+/// A student can have a process killed many times a second, and each notice is a row.
+const OOM_NOTICE_EVERY: Duration = Duration::from_secs(60);
+
+impl Lab<'_> {
+    pub(super) async fn supervise(&self) -> anyhow::Result<Next> {
+        let (host, record) = (self.host, &self.record);
+        let container = match host.docker.container(self.id()).await? {
+            Some(container) if container.running => container,
+            Some(stopped) => {
+                return Ok(Next::Fail(self.exited(Exit::Code(stopped.exit_code)).await));
+            }
+            None => return Ok(Next::Fail(self.exited(Exit::Removed).await)),
+        };
+        let (spec, subnet) =
+            record.spec.as_deref().zip(record.subnet).context("the lab's labels are damaged")?;
+        let network_id = host.docker.network_id(self.id()).await?.unwrap_or_default();
+        host.roster.join(record);
+        self.see_container(&container);
+        host.labs.see(record, |seen| (seen.settled, seen.network_id) = (true, network_id));
+
+        let mut meter = Meter::new(host, record, spec, &container);
+        Ok(tokio::select! {
+            () = self.superseded() => Next::Again,
+            exit = host.docker.exit(self.id()) => Next::Fail(self.exited(exit).await),
+            detail = meter.exceeded() => Next::Fail(failure(code::STORAGE_LIMIT_EXCEEDED, detail)),
+            failure = self.probe_until_silent(spec, subnet) => Next::Fail(failure),
+        })
+    }
+
+    async fn probe_until_silent(&self, spec: &LabSpec, subnet: Subnet) -> Failure {
+        let mut silent_since = None;
+        loop {
+            sleep(spec.probe_interval()).await;
+            let health = health::probe(subnet.address(), spec).await;
+            if health.level != Level::Silent {
+                silent_since = None;
+            } else if silent_since.get_or_insert_with(Instant::now).elapsed() >= spec.silent_after()
+            {
+                let limit = humantime::format_duration(spec.silent_after());
+                let detail = format!("the lab was silent for {limit}: {}", health.reason);
+                return self.with_log(failure(code::PORT_SILENT, detail)).await;
+            }
+            self.host.labs.see(&self.record, |seen| seen.degraded = health.reason);
+        }
+    }
+}
+
+/// The kernel kills one process, which need not end the lab. So this is a notice, and no failure.
+pub async fn report_oom_kills(host: Arc<Host>) {
+    let mut reported = HashMap::new();
+    loop {
+        let follow = host.docker.follow_oom_kills(|id| {
+            reported.retain(|_, at: &mut Instant| at.elapsed() < OOM_NOTICE_EVERY);
+            reported.entry(id).or_insert_with_key(|id| {
+                let detail = "a process was killed because the lab reached memory_mb";
+                host.outbox.notice(Some(id), NoticeKind::OomKill, detail.into());
+                Instant::now()
+            });
+        });
+        follow.await;
+        sleep(Duration::from_secs(1)).await;
+    }
+}

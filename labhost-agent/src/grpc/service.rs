@@ -1,0 +1,94 @@
+use std::sync::Arc;
+
+use futures::{StreamExt, stream::BoxStream};
+use rootnode_proto::{
+    InvalidId, LabId,
+    labhost::{
+        ApplyRequest, ApplyResponse, DescribeRequest, HostInfo, ListLabsRequest, ListLabsResponse,
+        LogsRequest, LogsResponse, Phase, ProbeRequest, ProbeResponse, WatchRequest, WatchResponse,
+        lab_host_server::LabHost,
+    },
+};
+use tonic::{Request, Response, Status};
+
+use crate::{converge, health, host::Host, labs::Record};
+
+const DEFAULT_LOG_LINES: u32 = 200;
+const MAX_LOG_BYTES: usize = 1024 * 1024;
+
+type Answer<T> = Result<Response<T>, Status>;
+
+pub struct Service(pub Arc<Host>);
+
+impl Service {
+    /// A failed listing is not an empty host.
+    fn recovered(&self) -> Result<&Arc<Host>, Status> {
+        let not_yet = || {
+            let problem = self.0.docker.problem();
+            Status::unavailable(problem.unwrap_or_else(|| "Docker has not listed its labs".into()))
+        };
+        self.0.recovered.get().map(|()| &self.0).ok_or_else(not_yet)
+    }
+
+    fn record(&self, id: &str) -> Result<Record, Status> {
+        let id: LabId =
+            id.parse().map_err(|e: InvalidId| Status::invalid_argument(e.to_string()))?;
+        self.recovered()?.labs.record(&id).ok_or_else(|| Status::not_found("no such lab"))
+    }
+}
+
+#[tonic::async_trait]
+impl LabHost for Service {
+    type WatchStream = BoxStream<'static, Result<WatchResponse, Status>>;
+
+    async fn describe(&self, _: Request<DescribeRequest>) -> Answer<HostInfo> {
+        Ok(Response::new(self.0.info()))
+    }
+
+    async fn apply(&self, request: Request<ApplyRequest>) -> Answer<ApplyResponse> {
+        let host = self.recovered()?.clone();
+        // In a task, because a cancelled call drops its handler halfway.
+        let accept = tokio::spawn(async move {
+            let accepted = host.labs.accept(request.into_inner().labs).await?;
+            accepted.new.into_iter().for_each(|id| converge::spawn(&host, id));
+            anyhow::Ok(accepted.rejected)
+        });
+        match accept.await.map_err(anyhow::Error::from).flatten() {
+            Ok(rejected) => Ok(Response::new(ApplyResponse { rejected })),
+            Err(error) => Err(Status::internal(format!("{error:#}"))),
+        }
+    }
+
+    async fn list_labs(&self, _: Request<ListLabsRequest>) -> Answer<ListLabsResponse> {
+        let (mut labs, _) = self.recovered()?.labs.reports_since(None);
+        labs.sort_by(|a, b| a.lab_id.cmp(&b.lab_id));
+        Ok(Response::new(ListLabsResponse { labs }))
+    }
+
+    async fn watch(&self, _: Request<WatchRequest>) -> Answer<Self::WatchStream> {
+        Ok(Response::new(super::watch::stream(self.recovered()?.clone()).map(Ok).boxed()))
+    }
+
+    async fn probe(&self, request: Request<ProbeRequest>) -> Answer<ProbeResponse> {
+        let record = self.record(&request.get_ref().lab_id)?;
+        let labs = &self.0.labs;
+        if let (Some(spec), Some(subnet)) = (&record.spec, record.subnet)
+            && labs.report(&record.lab_id).is_some_and(|lab| lab.phase() == Phase::Running)
+        {
+            let health = health::probe(subnet.address(), spec).await;
+            labs.see(&record, |seen| seen.degraded = health.reason);
+        }
+        Ok(Response::new(ProbeResponse { lab: labs.report(&record.lab_id) }))
+    }
+
+    async fn logs(&self, request: Request<LogsRequest>) -> Answer<LogsResponse> {
+        let LogsRequest { lab_id, tail_lines } = request.into_inner();
+        let lines = if tail_lines == 0 { DEFAULT_LOG_LINES } else { tail_lines };
+        let (docker, record) = (&self.0.docker, self.record(&lab_id)?);
+        let unavailable = |error: crate::docker::Error| Status::unavailable(error.to_string());
+        let container = docker.container(&record.lab_id).await.map_err(unavailable)?;
+        let container = container.ok_or_else(|| Status::not_found("the lab has no container"))?;
+        let text = docker.logs(&container.id, lines, MAX_LOG_BYTES).await.map_err(unavailable)?;
+        Ok(Response::new(LogsResponse { text }))
+    }
+}

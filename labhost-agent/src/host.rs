@@ -1,0 +1,94 @@
+//! The parts of a running agent, and the order they start in.
+
+use std::{
+    os::{
+        linux::net::SocketAddrExt,
+        unix::net::{SocketAddr, UnixListener},
+    },
+    sync::{Arc, OnceLock},
+};
+
+use anyhow::Context;
+use rootnode_proto::labhost::HostInfo;
+use tokio::sync::Semaphore;
+
+use crate::{
+    converge,
+    docker::Docker,
+    egress, firewall,
+    labs::Labs,
+    outbox::Outbox,
+    roster::{Follower, Roster},
+    settings::Settings,
+    storage::Disk,
+    sweep,
+};
+
+pub struct Host {
+    pub settings: Settings,
+    pub labs: Labs,
+    pub docker: Docker,
+    pub disk: Disk,
+    pub roster: Roster,
+    pub firewall: Follower,
+    pub proxy: Follower,
+    pub outbox: Outbox,
+    /// Fair, so labs start in the order they came.
+    pub start_slots: Semaphore,
+    /// Set once Docker's listing has been merged into the ledger. Until then the agent may not
+    /// know all its labs, so it lists none and accepts none.
+    pub recovered: OnceLock<()>,
+    _only_agent: UnixListener,
+}
+
+impl Host {
+    pub async fn start(settings: Settings) -> anyhow::Result<Arc<Self>> {
+        // Abstract sockets belong to a network namespace, as the one firewall table does.
+        let only_agent = UnixListener::bind_addr(&SocketAddr::from_abstract_name("labhost-agent")?)
+            .context("another labhost-agent already runs on this host")?;
+        settings.subnet_pool.check_unused().context("choose another --subnet-pool")?;
+        let host = Arc::new(Self {
+            labs: Labs::open(&settings.state_dir, settings.subnet_pool)?,
+            docker: Docker::new(&settings),
+            disk: Disk::new(settings.min_free_disk_mb),
+            roster: Roster::default(),
+            firewall: Follower::default(),
+            proxy: Follower::default(),
+            outbox: Outbox::default(),
+            start_slots: Semaphore::new(settings.start_slots()),
+            recovered: OnceLock::new(),
+            _only_agent: only_agent,
+            settings,
+        });
+        for record in host.labs.live() {
+            host.roster.join(&record);
+        }
+        let known = host.labs.live();
+        // Before the first firewall is written, so that labs which only Docker remembers keep
+        // their chains.
+        sweep::once(&host).await;
+        for record in known {
+            converge::spawn(&host, record.lab_id);
+        }
+        tokio::spawn(firewall::run(host.clone()));
+        tokio::spawn(egress::run(host.clone()));
+        tokio::spawn(sweep::run(host.clone()));
+        tokio::spawn(converge::report_oom_kills(host.clone()));
+        let sampler = host.clone();
+        tokio::spawn(async move { sampler.disk.sample(&sampler.docker).await });
+        Ok(host)
+    }
+
+    pub fn info(&self) -> HostInfo {
+        let problem = (self.docker.problem())
+            .or_else(|| self.firewall.problem().map(|cause| format!("no firewall: {cause}")))
+            .or_else(|| self.disk.problem());
+        HostInfo {
+            host_id: self.settings.host_id.to_string(),
+            installation: self.settings.installation.clone(),
+            agent_version: env!("CARGO_PKG_VERSION").into(),
+            problem: problem.unwrap_or_default(),
+            docker_answers: self.docker.problem().is_none(),
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! The lab host's agent. It is told each lab's wanted state over gRPC (`grpc`), makes that durable
+//! (`labs`), and converges on it (`converge`) with Docker, the firewall and the proxy.
+
+mod converge;
+mod docker;
+mod egress;
+mod firewall;
+mod grpc;
+mod health;
+mod host;
+mod labs;
+mod outbox;
+mod roster;
+mod settings;
+mod storage;
+mod subnet;
+mod sweep;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::{host::Host, settings::Settings};
+
+/// Runs students' labs on this machine for a RootNode platform.
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    /// Serve the platform over mTLS gRPC. Labs keep running when the agent stops.
+    Serve(Settings),
+}
+
+fn main() -> ExitCode {
+    match Command::parse() {
+        Command::Serve(settings) => rootnode_service::run(serve(settings)),
+    }
+}
+
+async fn serve(settings: Settings) -> anyhow::Result<()> {
+    let listener = grpc::Listener::bind(&settings).await?;
+    let host = Host::start(settings).await?;
+    grpc::serve(listener, host).await
+}

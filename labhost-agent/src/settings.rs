@@ -1,0 +1,68 @@
+//! The agent's flags. Each has an environment variable, for a service's `EnvironmentFile`.
+
+use std::{net::SocketAddr, num::NonZeroU16, path::PathBuf, time::Duration};
+
+use rootnode_certs::{Role, tls};
+use rootnode_proto::HostId;
+
+use crate::subnet::Pool;
+
+#[derive(clap::Args)]
+pub struct Settings {
+    /// This host's lab_host_id, as its certificate names it.
+    #[arg(long, env = "ROOTNODE_HOST_ID")]
+    pub host_id: HostId,
+    /// The address to serve gRPC on.
+    #[arg(long, env = "ROOTNODE_AGENT_LISTEN", default_value = "0.0.0.0:7443")]
+    pub listen: SocketAddr,
+    /// The directory with ca.crt, host-<id>.crt and host-<id>.key.
+    #[arg(long, env = "ROOTNODE_PKI_DIR", default_value = "/etc/rootnode/pki")]
+    pub pki_dir: PathBuf,
+    /// Where the ledger of labs is kept.
+    #[arg(long, env = "ROOTNODE_STATE_DIR", default_value = "/var/lib/rootnode-agent")]
+    pub state_dir: PathBuf,
+    /// Labels every Docker object that the agent makes. It touches no other.
+    #[arg(long, env = "ROOTNODE_INSTALLATION", default_value = "rootnode")]
+    pub installation: String,
+    /// The range that labs' /29 subnets come from. Nothing else this host talks to may use it.
+    #[arg(long, env = "ROOTNODE_SUBNET_POOL", default_value = "10.213.0.0/16")]
+    pub subnet_pool: Pool,
+    /// Docker's local socket.
+    #[arg(long, env = "DOCKER_HOST", default_value = "unix:///var/run/docker.sock", value_parser = local_socket)]
+    pub docker_host: String,
+    /// How long one Docker call may take.
+    #[arg(long, env = "ROOTNODE_DOCKER_TIMEOUT", default_value = "60s", value_parser = humantime::parse_duration)]
+    pub docker_timeout: Duration,
+    /// The control socket of this host's egress-proxy.
+    #[arg(long, env = "ROOTNODE_PROXY_SOCKET", default_value = "/run/rootnode-proxy/control.sock")]
+    pub proxy_socket: PathBuf,
+    /// How many labs may boot at once; the rest queue in order [default: 4 for each core]
+    #[arg(long, env = "ROOTNODE_MAX_STARTING")]
+    pub max_starting: Option<NonZeroU16>,
+    /// With less free disk than this, no lab starts and labs that keep growing are stopped.
+    #[arg(long, env = "ROOTNODE_MIN_FREE_DISK_MB", default_value = "1024")]
+    pub min_free_disk_mb: u32,
+}
+
+impl Settings {
+    pub fn role(&self) -> Role {
+        Role::Host(self.host_id.clone())
+    }
+
+    pub fn tls_files(&self) -> tls::Files {
+        tls::Files::in_dir(&self.pki_dir, &self.role())
+    }
+
+    pub fn start_slots(&self) -> usize {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        self.max_starting.map_or(4 * cores, |slots| slots.get().into())
+    }
+}
+
+fn local_socket(text: &str) -> Result<String, &'static str> {
+    if text.starts_with("unix://") {
+        Ok(text.into())
+    } else {
+        Err("must be a unix:// socket, since the agent firewalls the machine that it runs on")
+    }
+}
