@@ -1,0 +1,31 @@
+# Reloaded when it changes. A bad edit keeps the last good policy; GET /health says what is wrong.
+# docs/configuration.md lists every key.
+reaper_interval: 60s
+default_template: k8s
+
+templates:
+  k8s:
+    image: rootnode-academy:1.4.0
+    privileged: true # k3s needs it. A privileged lab can break out to its host VM.
+    hostname: k8s-lab
+    cpus: 2
+    memory_mb: 4096
+    pids: 4096
+    storage_mb: 10240
+    port: 80
+    # The page always says that the cluster is ready. Only kubectl's own line is true.
+    health: { path: /api/health, contains: is running }
+    # The page passes before any pod can run.
+    ready_command:
+      [k3s, kubectl, --namespace=kube-system, rollout, status, deployment/coredns, --timeout=20s]
+    startup_budget: 10m
+    teardown_budget: 30s
+    stop_grace: 10s
+    idle_after: 30m
+    abandoned_after: 2h
+    # Docker's resolver is on loopback, for which k3s would give pods 8.8.8.8.
+    env:
+      K3S_RESOLV_CONF: /etc/rootnode/resolv.conf
+    files:
+      /etc/rootnode/resolv.conf: |
+        nameserver ${GATEWAY_ADDRESS}

@@ -1,0 +1,104 @@
+//! Dials a lab host's agent over mTLS, and believes only the host that it meant to reach.
+
+use std::{fmt, str::FromStr, sync::Arc, time::Duration};
+
+use anyhow::Context;
+use http::Uri;
+use hyper_util::rt::TokioIo;
+use rootnode_certs::{Role, tls};
+use rootnode_proto::labhost::lab_host_client::LabHostClient;
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tonic::transport::Channel;
+
+const CONNECT_DEADLINE: Duration = Duration::from_secs(3);
+/// For any one call. A probe may itself take 10 s.
+const CALL_DEADLINE: Duration = Duration::from_secs(15);
+const DEFAULT_PORT: u16 = 7443;
+
+pub type Agent = LabHostClient<Channel>;
+
+/// An agent's `https://` address.
+#[derive(Clone)]
+pub struct Endpoint(Uri);
+
+impl FromStr for Endpoint {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if ["unix://", "tcp://", "ssh://", "npipe://"].iter().any(|docker| text.starts_with(docker))
+        {
+            return Err("this is a Docker URL; give the https:// address of the host's \
+                        labhost-agent, which talks to Docker itself");
+        }
+        let uri = text.parse::<Uri>().ok().filter(|uri| {
+            uri.scheme_str() == Some("https") && uri.host().is_some() && uri.path() == "/"
+        });
+        uri.map(Self).ok_or("must be the agent's address, such as https://lab1.example.org:7443")
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0.to_string().trim_end_matches('/'))
+    }
+}
+
+/// How to reach one host: its row of `lab_hosts`.
+#[derive(Clone, PartialEq, Eq, sqlx::FromRow)]
+pub struct Address {
+    pub lab_host_id: String,
+    pub endpoint: String,
+    tls_ca_path: Option<String>,
+    tls_cert_path: Option<String>,
+    tls_key_path: Option<String>,
+}
+
+impl Address {
+    pub fn tls_files(&self) -> anyhow::Result<tls::Files> {
+        let path = |path: &Option<String>, column| {
+            path.as_ref().map(Into::into).with_context(|| format!("{column} is not set"))
+        };
+        Ok(tls::Files {
+            ca: path(&self.tls_ca_path, "tls_ca_path")?,
+            certificate: path(&self.tls_cert_path, "tls_cert_path")?,
+            key: path(&self.tls_key_path, "tls_key_path")?,
+        })
+    }
+
+    /// Reads the certificate files anew each time, so a replaced one needs no restart.
+    pub async fn connect(&self) -> anyhow::Result<Agent> {
+        let Endpoint(uri) =
+            self.endpoint.parse().map_err(anyhow::Error::msg).context("endpoint")?;
+        let name = Role::Host(self.lab_host_id.parse()?).server_name()?;
+        let tls = TlsConnector::from(Arc::new(self.tls_files()?.client()?));
+        let dial = async {
+            let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
+            let stream = TcpStream::connect((host, uri.port_u16().unwrap_or(DEFAULT_PORT))).await?;
+            stream.set_nodelay(true)?;
+            tls.connect(name, stream).await
+        };
+        let stream = tokio::time::timeout(CONNECT_DEADLINE, dial)
+            .await
+            .unwrap_or_else(|_| Err(std::io::ErrorKind::TimedOut.into()))
+            .with_context(|| format!("connecting to the agent at {}", self.endpoint))?;
+
+        // TLS is done, so tonic is told `http`. It gets this one connection and no way to make
+        // another: whoever reconnects must compare the host's listing first.
+        let mut stream = Some(TokioIo::new(stream));
+        let once = move |_| std::future::ready(stream.take().context("the connection closed"));
+        let channel = Channel::from_static("http://agent")
+            .origin(uri)
+            .timeout(CALL_DEADLINE)
+            .connect_with_connector(tower::service_fn(once))
+            .await?;
+        Ok(LabHostClient::new(channel))
+    }
+}
+
+/// A gRPC error in one short line. tonic's own text is a debug dump, and the agent chose part of it.
+pub fn explain(status: tonic::Status) -> anyhow::Error {
+    let cause = anyhow::Chain::new(&status).skip(1).last().map(ToString::to_string);
+    let text = cause.unwrap_or_else(|| status.message().to_owned());
+    anyhow::Error::msg(crate::report::line(&text).unwrap_or_else(|| status.code().to_string()))
+}

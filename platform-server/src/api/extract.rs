@@ -1,0 +1,138 @@
+//! Reads a request's parts, and refuses a bad one with a problem that names it.
+
+use std::time::Duration;
+
+use axum::{
+    body::Bytes,
+    extract::{FromRequest, FromRequestParts, Path, Request},
+    http::{StatusCode, request::Parts},
+};
+use serde::{Deserialize, de::DeserializeOwned};
+use utoipa::{IntoParams, ToSchema};
+use uuid::Uuid;
+
+use super::Problem;
+use crate::store::{self, Caller};
+
+const MAX_TEXT_BYTES: usize = 256;
+const BODY_DEADLINE: Duration = Duration::from_secs(30);
+
+/// Opaque text of 1 to 256 bytes, not blank, with no control characters.
+#[derive(Deserialize, ToSchema)]
+#[serde(try_from = "String")]
+#[schema(min_length = 1, max_length = 256)]
+pub struct Text(pub String);
+
+impl TryFrom<String> for Text {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        match text {
+            _ if text.trim().is_empty() => Err("must not be empty"),
+            _ if text.len() > MAX_TEXT_BYTES => Err("must be at most 256 bytes"),
+            _ if text.contains(char::is_control) => Err("must not hold control characters"),
+            _ => Ok(Self(text)),
+        }
+    }
+}
+
+/// A JSON object, whatever the `Content-Type` says, so that a bare `curl -d` works.
+pub struct Body<T>(pub T);
+
+impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Problem> {
+        let bytes = tokio::time::timeout(BODY_DEADLINE, Bytes::from_request(request, state))
+            .await
+            .map_err(|_| Problem::invalid("The body did not arrive within 30 s."))?
+            .map_err(|error| match error.status() {
+                StatusCode::PAYLOAD_TOO_LARGE => {
+                    Problem::new(error.status(), "BODY_TOO_LARGE", "The body is at most 64 KiB.")
+                }
+                _ => Problem::invalid(error),
+            })?;
+        // serde would also take an array for a struct.
+        if !bytes.trim_ascii_start().starts_with(b"{") {
+            return Err(Problem::invalid("The body must be a JSON object."));
+        }
+        let mut json = serde_json::Deserializer::from_slice(&bytes);
+        let bad =
+            |error: &dyn std::fmt::Display| Problem::invalid(format_args!("Bad body: {error}"));
+        let body = serde_path_to_error::deserialize(&mut json).map_err(|error| bad(&error))?;
+        json.end().map_err(|error| bad(&error))?;
+        Ok(Self(body))
+    }
+}
+
+pub struct Query<T>(pub T);
+
+impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
+        let query = axum::extract::Query::try_from_uri(&parts.uri);
+        query.map(|query| Self(query.0)).map_err(|error| Problem::invalid(error.body_text()))
+    }
+}
+
+/// The environment in the path. Text that is no UUID is an id that was never seen.
+#[derive(IntoParams)]
+#[into_params(names("id"), parameter_in = Path)]
+pub struct Id(pub Uuid);
+
+impl<S: Send + Sync> FromRequestParts<S> for Id {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
+        let path = Path::from_request_parts(parts, state).await;
+        path.map(|Path(id)| Self(id)).map_err(|_| store::Error::NotFound.into())
+    }
+}
+
+/// The headers of a request that changes something.
+#[derive(IntoParams)]
+#[into_params(parameter_in = Header)]
+pub struct Headers {
+    /// Who asks, for the audit trail, such as `instructor:42`. The default is `system`.
+    #[param(rename = "X-Actor", nullable = false)]
+    actor: Option<String>,
+    /// Makes a create or reset safe to repeat for 7 days. Other operations are safe without it.
+    #[param(rename = "Idempotency-Key", nullable = false)]
+    idempotency_key: Option<String>,
+    /// `respond-async` answers 202 as soon as the request is recorded.
+    #[param(rename = "Prefer", nullable = false)]
+    prefer: Option<String>,
+}
+
+impl Headers {
+    pub fn caller(&self) -> Caller {
+        Caller::new(self.actor.clone(), self.idempotency_key.clone())
+    }
+
+    pub fn respond_async(&self) -> bool {
+        let mut wishes = self.prefer.iter().flat_map(|prefer| prefer.split([',', ';']));
+        wishes.any(|wish| wish.trim().eq_ignore_ascii_case("respond-async"))
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Headers {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
+        let header = |name: &str| {
+            let values: Vec<_> = parts.headers.get_all(name).iter().map(|v| v.as_bytes()).collect();
+            if values.is_empty() {
+                return Ok(None);
+            }
+            let text = String::from_utf8(values.join(&b',')).map_err(|_| "must be UTF-8");
+            let text = text.and_then(Text::try_from);
+            text.map(|text| Some(text.0)).map_err(|why| Problem::invalid(format!("{name} {why}.")))
+        };
+        Ok(Self {
+            actor: header("X-Actor")?,
+            idempotency_key: header("Idempotency-Key")?,
+            prefer: header("Prefer")?,
+        })
+    }
+}

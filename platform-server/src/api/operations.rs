@@ -1,0 +1,120 @@
+//! Create, reset, suspend, resume and destroy. Each records its intent and then waits for the
+//! outcome, so a caller who hangs up cancels nothing.
+
+use std::time::Duration;
+
+use axum::{extract::State, http::StatusCode};
+use serde::Deserialize;
+use tokio::time::{Instant, sleep};
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+use super::{
+    Answer, App, Problem, Shared,
+    extract::{Body, Headers, Id, Text},
+    wait::{self, Pending},
+};
+use crate::{
+    lifecycle::Request,
+    store::{self, Environment, NewEnvironment, Ticket},
+};
+
+/// Long enough for a host to come back after its agent or this server has restarted.
+const PLACEMENT_PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CreateEnvironment {
+    /// Your own id for the student. It is not checked against any roster.
+    student_id: Text,
+    /// A template of the resource policy. The default is its `default_template`.
+    template: Option<Text>,
+}
+
+/// Create an environment
+#[utoipa::path(post, path = "/environments", params(Headers), request_body = CreateEnvironment, responses(
+    (status = 201, description = "It is running", body = Environment),
+    (status = 202, description = "It is recorded and goes on", body = Pending),
+))]
+pub async fn create(
+    State(app): Shared,
+    headers: Headers,
+    Body(body): Body<CreateEnvironment>,
+) -> Answer {
+    let policy = app.policy.get();
+    let asked_template = body.template.as_ref().map(|name| name.0.as_str());
+    let template_name = asked_template.unwrap_or(&policy.default_template);
+    let Some(template) = policy.templates.get(template_name) else {
+        let known = policy.templates.keys().cloned().collect::<Vec<_>>().join(", ");
+        let detail = format!("There is no template {template_name:?}. Choose one of: {known}.");
+        return Err(Problem::new(StatusCode::UNPROCESSABLE_ENTITY, "UNKNOWN_TEMPLATE", detail));
+    };
+    let new =
+        NewEnvironment { student_id: &body.student_id.0, asked_template, template_name, template };
+    let caller = headers.caller();
+    let ticket = patiently(|| app.store.create(&new, &caller)).await?;
+    wait::answer(&app, &ticket, &headers, StatusCode::CREATED).await
+}
+
+/// Give the environment a fresh lab
+///
+/// Its id and routing token stay. The new lab is made from the template as it is now.
+#[utoipa::path(post, path = "/environments/{id}/reset", params(Id, Headers), responses(
+    (status = 200, description = "The new lab is running", body = Environment),
+    (status = 202, description = "It is recorded and goes on", body = Pending),
+))]
+pub async fn reset(State(app): Shared, Id(id): Id, headers: Headers) -> Answer {
+    operate(&app, id, Request::Reset, &headers).await
+}
+
+/// Stop the lab and keep its files
+#[utoipa::path(post, path = "/environments/{id}/suspend", params(Id, Headers), responses(
+    (status = 200, description = "The lab is stopped", body = Environment),
+    (status = 202, description = "It is recorded and goes on", body = Pending),
+))]
+pub async fn suspend(State(app): Shared, Id(id): Id, headers: Headers) -> Answer {
+    operate(&app, id, Request::Suspend, &headers).await
+}
+
+/// Start a suspended or failed environment
+///
+/// It gets its container back where that still exists, and otherwise a fresh lab.
+#[utoipa::path(post, path = "/environments/{id}/resume", params(Id, Headers), responses(
+    (status = 200, description = "It is running", body = Environment),
+    (status = 202, description = "It is recorded and goes on", body = Pending),
+))]
+pub async fn resume(State(app): Shared, Id(id): Id, headers: Headers) -> Answer {
+    operate(&app, id, Request::Resume, &headers).await
+}
+
+/// Destroy the environment
+///
+/// It wins over any operation in flight. The record stays, for audit.
+#[utoipa::path(delete, path = "/environments/{id}", params(Id, Headers), responses(
+    (status = 200, description = "Everything is confirmed gone", body = Environment),
+    (status = 202, description = "It is recorded and goes on", body = Pending),
+))]
+pub async fn destroy(State(app): Shared, Id(id): Id, headers: Headers) -> Answer {
+    operate(&app, id, Request::Destroy, &headers).await
+}
+
+async fn operate(app: &App, id: Uuid, request: Request, headers: &Headers) -> Answer {
+    let (policy, caller) = (app.policy.get(), headers.caller());
+    let ticket = patiently(|| app.store.request(id, request, &policy, &caller)).await;
+    wait::answer(app, &ticket.map_err(Problem::of(id))?, headers, StatusCode::OK).await
+}
+
+async fn patiently<F>(record: impl Fn() -> F) -> store::Result<Ticket>
+where
+    F: Future<Output = store::Result<Ticket>>,
+{
+    let began = Instant::now();
+    loop {
+        match record().await {
+            Err(store::Error::NoHost(_)) if began.elapsed() < PLACEMENT_PATIENCE => {
+                sleep(Duration::from_millis(100)).await;
+            }
+            outcome => return outcome,
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Errors as `application/problem+json` (RFC 9457).
+
+use axum::{
+    Json,
+    http::{HeaderValue, StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use serde::Serialize;
+use utoipa::{
+    PartialSchema, ToSchema,
+    openapi::{Content, OpenApi, Ref, ResponseBuilder},
+};
+use uuid::Uuid;
+
+use crate::store;
+
+const MEDIA_TYPE: &str = "application/problem+json";
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Problem {
+    title: &'static str,
+    status: u16,
+    /// Stable, for programs to branch on.
+    code: String,
+    /// What happened and what to do about it.
+    detail: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    environment_id: Option<Uuid>,
+}
+
+impl Problem {
+    pub fn new(status: StatusCode, code: &str, detail: impl Into<String>) -> Self {
+        Self {
+            title: status.canonical_reason().unwrap_or_default(),
+            status: status.as_u16(),
+            code: code.into(),
+            detail: detail.into(),
+            environment_id: None,
+        }
+    }
+
+    pub fn about(self, environment: Uuid) -> Self {
+        Self { environment_id: Some(environment), ..self }
+    }
+
+    /// The message may quote the caller's input, so it is cut short.
+    pub fn invalid(detail: impl std::fmt::Display) -> Self {
+        let detail = crate::report::clean(&detail.to_string(), 500);
+        Self::new(StatusCode::BAD_REQUEST, "INVALID_REQUEST", detail)
+    }
+
+    /// A store error that concerns this environment.
+    pub fn of(environment: Uuid) -> impl Fn(store::Error) -> Self {
+        move |error| match error {
+            store::Error::NotFound => error.into(),
+            _ => Self::from(error).about(environment),
+        }
+    }
+}
+
+impl From<store::Error> for Problem {
+    fn from(error: store::Error) -> Self {
+        match error {
+            store::Error::NotFound => {
+                let detail = "No environment has this id. GET /environments lists them.";
+                Self::new(StatusCode::NOT_FOUND, "NOT_FOUND", detail)
+            }
+            store::Error::StudentHasOne(id) => {
+                let detail = "This student already has an environment. Use, reset or destroy it.";
+                Self::new(StatusCode::CONFLICT, "ENVIRONMENT_EXISTS", detail).about(id)
+            }
+            store::Error::Illegal(status) => {
+                let advice = match status {
+                    crate::lifecycle::Status::Destroying | crate::lifecycle::Status::Destroyed => {
+                        "Create a new one."
+                    }
+                    _ => "Try again once it is running.",
+                };
+                let detail =
+                    format!("This is not possible while the environment is {status}. {advice}");
+                Self::new(StatusCode::CONFLICT, "ILLEGAL_TRANSITION", detail)
+            }
+            store::Error::NoHost(why) => {
+                let detail = format!("No lab host can take a lab ({why}). See GET /hosts.");
+                Self::new(StatusCode::SERVICE_UNAVAILABLE, "NO_HOST_AVAILABLE", detail)
+            }
+            store::Error::KeyReused => {
+                let detail =
+                    "This Idempotency-Key was used for a different request. Send a new one.";
+                Self::new(StatusCode::UNPROCESSABLE_ENTITY, "IDEMPOTENCY_KEY_REUSED", detail)
+            }
+            store::Error::Database(cause) => {
+                tracing::warn!("a request failed on PostgreSQL: {cause}");
+                let detail = "PostgreSQL did not complete the request, which may or may not have \
+                              taken effect. Repeat it, with the same Idempotency-Key.";
+                Self::new(StatusCode::SERVICE_UNAVAILABLE, "DATABASE_UNAVAILABLE", detail)
+            }
+        }
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let mut response =
+            (status, [(header::CONTENT_TYPE, MEDIA_TYPE)], Json(self)).into_response();
+        if status == StatusCode::SERVICE_UNAVAILABLE {
+            response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("5"));
+        }
+        response
+    }
+}
+
+/// Any operation can end in a problem, so that is stated here once.
+pub fn document_errors(mut document: OpenApi) -> OpenApi {
+    let components = document.components.get_or_insert_default();
+    components.schemas.insert("Problem".into(), Problem::schema());
+    let content = Content::new(Some(Ref::from_schema_name("Problem")));
+    let response =
+        ResponseBuilder::new().description("A problem").content(MEDIA_TYPE, content).build();
+    for path in document.paths.paths.values_mut() {
+        for operation in [&mut path.get, &mut path.post, &mut path.put, &mut path.delete] {
+            for class in ["4XX", "5XX"] {
+                if let Some(operation) = operation {
+                    operation.responses.responses.insert(class.into(), response.clone().into());
+                }
+            }
+        }
+    }
+    document
+}

@@ -1,0 +1,102 @@
+//! Waits for a recorded request's outcome, and turns it into the answer.
+//!
+//! A start is waited for as long as its host answers: the host enforces the startup budget, which
+//! does not count time in its queue. A stop or removal is waited for within the teardown budget.
+
+use std::time::Duration;
+
+use axum::{
+    Json,
+    http::{StatusCode, header},
+    response::IntoResponse,
+};
+use rootnode_proto::code;
+use serde::Serialize;
+use tokio::time::Instant;
+use utoipa::ToSchema;
+
+use super::{Answer, App, Problem, extract::Headers};
+use crate::{
+    lifecycle::Goal,
+    report::Failure,
+    store::{Environment, Outcome, Ticket, Wake},
+};
+
+/// Guarantees progress when a notification is lost.
+const POLL: Duration = Duration::from_secs(1);
+/// A wait rides out a restart of PostgreSQL or of the host's agent, and then gives up.
+const TROUBLE_PATIENCE: Duration = Duration::from_secs(10);
+
+/// An environment whose operation is still under way.
+#[derive(Serialize, ToSchema)]
+pub struct Pending {
+    #[serde(flatten)]
+    environment: Environment,
+    /// `TEARDOWN_PENDING` when the teardown budget ran out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    code: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    detail: Option<&'static str>,
+}
+
+pub async fn answer(app: &App, ticket: &Ticket, headers: &Headers, done: StatusCode) -> Answer {
+    let id = ticket.environment_id;
+    let outcome = if headers.respond_async() { None } else { Some(outcome(app, ticket).await?) };
+    let environment = app.store.environment(id).await.map_err(Problem::of(id))?;
+    let location = [(header::LOCATION, format!("/environments/{id}"))];
+    let problem = match outcome {
+        None => {
+            let pending = Json(Pending { environment, code: None, detail: None });
+            let applied = [("preference-applied", "respond-async")];
+            return Ok((StatusCode::ACCEPTED, location, applied, pending).into_response());
+        }
+        Some(Outcome::Done) => return Ok((done, location, Json(environment)).into_response()),
+        Some(Outcome::HostDown(host)) if ticket.goal == Goal::Running => {
+            let detail = format!(
+                "The lab host {host} does not answer. The request stands, and goes on when it does."
+            );
+            Problem::new(StatusCode::GATEWAY_TIMEOUT, "HOST_UNREACHABLE", detail)
+        }
+        Some(Outcome::Pending | Outcome::HostDown(_)) => {
+            let detail =
+                Some("The host has not confirmed it yet. It goes on by itself; repeat to wait.");
+            let pending = Json(Pending { environment, code: Some("TEARDOWN_PENDING"), detail });
+            return Ok((StatusCode::ACCEPTED, location, pending).into_response());
+        }
+        Some(Outcome::Failed(failure)) => failed(&failure),
+        Some(Outcome::Superseded) => {
+            let detail =
+                format!("A later request took over. The environment is {}.", environment.status);
+            Problem::new(StatusCode::CONFLICT, "SUPERSEDED", detail)
+        }
+    };
+    Err(problem.about(id))
+}
+
+async fn outcome(app: &App, ticket: &Ticket) -> Answer<Outcome> {
+    let mut wakes = app.store.subscribe(Wake::Environment(ticket.environment_id));
+    let budget = app.policy.get().teardown_budget(&ticket.template);
+    let deadline = (ticket.goal != Goal::Running).then(|| Instant::now() + budget);
+    let mut untroubled = Instant::now();
+    loop {
+        let left = deadline.map_or(POLL, |deadline| deadline.duration_since(Instant::now()));
+        match app.store.outcome(ticket).await {
+            Ok(Outcome::Pending) if !left.is_zero() => untroubled = Instant::now(),
+            Ok(Outcome::HostDown(_)) | Err(_)
+                if !left.is_zero() && untroubled.elapsed() < TROUBLE_PATIENCE => {}
+            settled => return settled.map_err(Problem::of(ticket.environment_id)),
+        }
+        wakes.next(left.min(POLL)).await;
+    }
+}
+
+fn failed(Failure { code, detail }: &Failure) -> Problem {
+    let status = match code.as_str() {
+        code::STARTUP_BUDGET_EXCEEDED => StatusCode::GATEWAY_TIMEOUT,
+        code::NO_SUBNET | code::FIREWALL_UNAVAILABLE => StatusCode::SERVICE_UNAVAILABLE,
+        _ => StatusCode::BAD_GATEWAY,
+    };
+    let advice =
+        "The lab failed. Once the cause is fixed, resume, reset or destroy the environment.";
+    Problem::new(status, code, format!("{advice} Cause: {detail}"))
+}

@@ -1,0 +1,8 @@
+//! The files that an operator edits.
+
+mod hosts;
+mod policy;
+mod yaml;
+
+pub use hosts::{SeededHost, seeded_hosts};
+pub use policy::{Policy, Template};

@@ -1,0 +1,52 @@
+//! The platform's server. A request (`api`) writes intent to PostgreSQL (`store`) as `lifecycle`
+//! allows, and one loop for each host (`tasks`) carries it to that host's agent (`agent`).
+
+mod agent;
+mod api;
+mod config;
+mod lifecycle;
+mod placement;
+mod report;
+mod settings;
+mod store;
+mod tasks;
+
+use std::process::ExitCode;
+
+use anyhow::Context;
+use clap::Parser;
+use rootnode_service::LiveFile;
+use tokio::net::TcpListener;
+
+use crate::{config::Policy, settings::Settings, store::Store};
+
+/// Gives each student a disposable, contained lab.
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    /// Migrate the database, serve the HTTP API and keep lab hosts in step with it.
+    Serve(Settings),
+}
+
+fn main() -> ExitCode {
+    match Command::parse() {
+        Command::Serve(settings) => rootnode_service::run(serve(settings)),
+    }
+}
+
+async fn serve(settings: Settings) -> anyhow::Result<()> {
+    let key = settings.key()?;
+    let policy = LiveFile::open(settings.policy_file(), Policy::parse)?;
+    let hosts = config::seeded_hosts(&settings.seed_file())?;
+    let listener = TcpListener::bind(settings.listen).await;
+    let listener = listener.with_context(|| format!("listening on {}", settings.listen))?;
+
+    let store = Store::new(&settings.database_url)?;
+    store.migrate().await?;
+    store.seed_hosts(&hosts).await?;
+    tracing::info!("listening on {}", listener.local_addr()?);
+    tokio::select! {
+        ended = tasks::run(store.clone(), policy.clone()) => ended,
+        ended = api::serve(listener, api::App { store, policy, key }) => ended,
+    }
+}

@@ -1,0 +1,53 @@
+//! The server's flags. Each has an environment variable, for a service's `EnvironmentFile`.
+
+use std::{env, net::SocketAddr, path::PathBuf};
+
+use anyhow::{Context, ensure};
+use secrecy::SecretString;
+
+/// 96 bits as base64. The key guards the power to start privileged containers.
+const MIN_KEY_LEN: usize = 16;
+
+#[derive(clap::Args)]
+pub struct Settings {
+    /// The address to serve the HTTP API on.
+    #[arg(long, env = "ROOTNODE_LISTEN", default_value = "127.0.0.1:7080")]
+    pub listen: SocketAddr,
+    /// The PostgreSQL database, as a postgres:// URL.
+    #[arg(long, env = "DATABASE_URL", hide_env_values = true)]
+    pub database_url: SecretString,
+    /// The directory with resource-policy.yaml and lab-hosts.seed.yaml.
+    #[arg(long, env = "ROOTNODE_CONFIG_DIR", default_value = "config")]
+    pub config_dir: PathBuf,
+    /// A file that holds the API key. Without it, the key is read from ROOTNODE_KEY.
+    #[arg(long, env = "ROOTNODE_KEY_FILE")]
+    pub key_file: Option<PathBuf>,
+}
+
+impl Settings {
+    pub fn policy_file(&self) -> PathBuf {
+        self.config_dir.join("resource-policy.yaml")
+    }
+
+    pub fn seed_file(&self) -> PathBuf {
+        self.config_dir.join("lab-hosts.seed.yaml")
+    }
+
+    /// There is no flag for the key itself, since every user of a machine can read command lines.
+    pub fn key(&self) -> anyhow::Result<SecretString> {
+        let key = match &self.key_file {
+            Some(path) => {
+                rootnode_service::read_text(path).with_context(|| path.display().to_string())?
+            }
+            None => env::var("ROOTNODE_KEY").ok().context(
+                "no API key: set ROOTNODE_KEY or --key-file (`openssl rand -hex 32` makes one)",
+            )?,
+        };
+        let key = key.trim();
+        ensure!(
+            key.len() >= MIN_KEY_LEN && key.bytes().all(|byte| byte.is_ascii_graphic()),
+            "the API key must be at least {MIN_KEY_LEN} ASCII characters, with no spaces"
+        );
+        Ok(key.into())
+    }
+}

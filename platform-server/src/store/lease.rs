@@ -1,0 +1,32 @@
+//! Which server runs which host's loop. A lease only saves work: two loops for one host are safe.
+//!
+//! A lease is an advisory lock. It ends at once with its server's process, and after
+//! `idle_session_timeout` with a server that went silent.
+
+use sqlx::PgConnection;
+
+use super::{Result, Store, one};
+use crate::agent::Address;
+
+pub struct Leases(PgConnection);
+
+impl Store {
+    pub async fn leases(&self) -> Result<Leases> {
+        let mut connection = self.own_connection().await?;
+        one(sqlx::query("SET idle_session_timeout = '10s'").execute(&mut connection)).await?;
+        Ok(Leases(connection))
+    }
+}
+
+impl Leases {
+    /// Keeps the leases of `held`, takes those that are free, and returns both. Call it well
+    /// within every 10 s.
+    pub async fn renew(&mut self, held: &[String]) -> Result<Vec<Address>> {
+        let query = sqlx::query_as(
+            "SELECT * FROM lab_hosts
+             WHERE CASE WHEN lab_host_id = ANY($1) THEN true
+                        ELSE pg_try_advisory_lock(hashtextextended('host ' || lab_host_id, 0)) END",
+        );
+        one(query.bind(held).fetch_all(&mut self.0)).await
+    }
+}

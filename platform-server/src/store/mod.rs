@@ -1,0 +1,118 @@
+//! All SQL. Each public method is a whole operation with a deadline, and no transaction leaves it.
+//!
+//! An environment's row is locked before any of its labs is touched. That orders everything that
+//! happens to one environment, across all servers.
+
+mod create;
+mod egress;
+mod environments;
+mod hosts;
+mod idle;
+mod lease;
+mod locked;
+mod observe;
+mod orphans;
+mod outcome;
+mod request;
+mod wake;
+
+use std::{str::FromStr, time::Duration};
+
+use anyhow::Context;
+pub use create::NewEnvironment;
+pub use egress::{FleetRefusal, RefusalCount};
+pub use environments::{Environment, Event, Filter};
+pub use orphans::Orphan;
+pub use outcome::{Outcome, Ticket};
+pub use request::Caller;
+use secrecy::{ExposeSecret, SecretString};
+use sqlx::{
+    ConnectOptions, Connection, PgConnection, PgPool,
+    postgres::{PgConnectOptions, PgPoolOptions},
+};
+use tokio::sync::broadcast;
+use uuid::Uuid;
+pub use wake::Wake;
+
+use crate::lifecycle::Status;
+
+/// PostgreSQL allows 100 by default, and several servers share them.
+const CONNECTIONS: u32 = 16;
+const ACQUIRE_DEADLINE: Duration = Duration::from_secs(5);
+/// For a database that has gone silent. One that is only slow ends the statement itself.
+const OPERATION_DEADLINE: Duration = Duration::from_secs(15);
+const STATEMENT_DEADLINE: &str = "10s";
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("no such environment")]
+    NotFound,
+    #[error("the student already has an environment")]
+    StudentHasOne(Uuid),
+    #[error("the environment is {0}")]
+    Illegal(Status),
+    #[error("no lab host can take a lab: {0}")]
+    NoHost(String),
+    #[error("the idempotency key belongs to another request")]
+    KeyReused,
+    #[error("PostgreSQL: {0}")]
+    Database(sqlx::Error),
+}
+
+impl From<sqlx::Error> for Error {
+    fn from(error: sqlx::Error) -> Self {
+        Self::Database(error)
+    }
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Clone)]
+pub struct Store {
+    pool: PgPool,
+    wakes: broadcast::Sender<Wake>,
+}
+
+async fn in_time<T>(operation: impl Future<Output = Result<T>>) -> Result<T> {
+    let late = || sqlx::Error::Io(std::io::ErrorKind::TimedOut.into()).into();
+    tokio::time::timeout(OPERATION_DEADLINE, operation).await.unwrap_or_else(|_| Err(late()))
+}
+
+/// [`in_time`] for an operation that is one statement.
+async fn one<T>(statement: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
+    in_time(async { Ok(statement.await?) }).await
+}
+
+impl Store {
+    pub fn new(url: &SecretString) -> anyhow::Result<Self> {
+        // The parser's own error can quote the URL, and with it a password.
+        let options = PgConnectOptions::from_str(url.expose_secret())
+            .ok()
+            .context("DATABASE_URL is not a postgres:// URL")?
+            .application_name("platform-server")
+            .options([
+                ("statement_timeout", STATEMENT_DEADLINE),
+                // Frees the locks of a server that vanished inside a transaction.
+                ("idle_in_transaction_session_timeout", STATEMENT_DEADLINE),
+            ]);
+        let pool = PgPoolOptions::new()
+            .max_connections(CONNECTIONS)
+            .acquire_timeout(ACQUIRE_DEADLINE)
+            .connect_lazy_with(options);
+        Ok(Self { pool, wakes: broadcast::Sender::new(wake::BACKLOG) })
+    }
+
+    async fn own_connection(&self) -> Result<PgConnection> {
+        one(self.pool.connect_options().connect()).await
+    }
+
+    /// On a connection of its own, because a failed migration keeps its lock until that closes.
+    pub async fn migrate(&self) -> anyhow::Result<()> {
+        let mut connection = self.own_connection().await.context("connecting to DATABASE_URL")?;
+        sqlx::query("SET statement_timeout = '1h'").execute(&mut connection).await?;
+        MIGRATOR.run(&mut connection).await.context("migrating the database")?;
+        Ok(connection.close().await?)
+    }
+}
+
+static MIGRATOR: sqlx::migrate::Migrator = sqlx::migrate!("../migrations");

@@ -1,0 +1,81 @@
+//! How a request turned out. It is read from the lab's generations, so it stays the same for a
+//! caller who asks again later, or asks another server.
+
+use uuid::Uuid;
+
+use super::{Result, Store, locked::Locked, one};
+use crate::{
+    lifecycle::{Goal, Status},
+    report::Failure,
+};
+
+/// What an accepted request asked for.
+pub struct Ticket {
+    pub environment_id: Uuid,
+    pub template: String,
+    pub goal: Goal,
+    pub(super) lab_id: String,
+    pub(super) generation: i64,
+}
+
+pub enum Outcome {
+    Pending,
+    /// Pending, on a host that has not answered lately.
+    HostDown(String),
+    Done,
+    Failed(Failure),
+    /// A later request took over.
+    Superseded,
+}
+
+impl Locked {
+    pub(super) fn ticket(&self) -> Ticket {
+        Ticket {
+            environment_id: self.id,
+            template: self.template.clone(),
+            goal: self.lab.goal,
+            lab_id: self.lab.lab_id.to_string(),
+            generation: self.lab.generation,
+        }
+    }
+}
+
+#[derive(sqlx::FromRow)]
+struct Row {
+    status: Status,
+    lab_host_id: String,
+    generation: i64,
+    settled_generation: i64,
+    ready_generation: i64,
+    failed_generation: i64,
+    error_code: Option<String>,
+    error_reason: Option<String>,
+    host_down: bool,
+}
+
+impl Store {
+    pub async fn outcome(&self, ticket: &Ticket) -> Result<Outcome> {
+        let query = sqlx::query_as(
+            "SELECT e.status, l.lab_host_id, l.generation, l.settled_generation, l.ready_generation,
+                    l.failed_generation, l.error_code, l.error_reason,
+                    NOT host_is_up(h.up_at) AS host_down
+             FROM labs l JOIN environments e USING (environment_id)
+             LEFT JOIN host_status h ON h.lab_host_id = l.lab_host_id
+             WHERE l.lab_id = $1",
+        );
+        let row: Row = one(query.bind(&ticket.lab_id).fetch_one(&self.pool)).await?;
+        let asked = ticket.generation;
+        Ok(match ticket.goal {
+            Goal::Absent if row.status == Status::Destroyed => Outcome::Done,
+            Goal::Running if row.ready_generation >= asked => Outcome::Done,
+            Goal::Running | Goal::Stopped if row.failed_generation == asked => {
+                let (code, detail) = row.error_code.zip(row.error_reason).unwrap_or_default();
+                Outcome::Failed(Failure { code, detail })
+            }
+            Goal::Stopped if row.settled_generation == asked => Outcome::Done,
+            Goal::Running | Goal::Stopped if row.generation > asked => Outcome::Superseded,
+            _ if row.host_down => Outcome::HostDown(row.lab_host_id),
+            _ => Outcome::Pending,
+        })
+    }
+}

@@ -1,0 +1,50 @@
+//! The background loops, one file each, and the driver that keeps them going.
+
+mod host_loop;
+mod leases;
+mod reaper;
+
+use std::time::Duration;
+
+use rootnode_service::LiveFile;
+use tokio::task::JoinSet;
+
+use crate::{config::Policy, store::Store};
+
+const RETRY: Duration = Duration::from_millis(500);
+
+/// Ends only if a loop panics, which should end the process.
+pub async fn run(store: Store, policy: LiveFile<Policy>) -> anyhow::Result<()> {
+    let mut loops = JoinSet::new();
+    let shared = store.clone();
+    loops.spawn(repeat("notifications", move || {
+        let store = shared.clone();
+        async move { Ok(store.listen().await?) }
+    }));
+    let shared = store.clone();
+    loops.spawn(repeat("host leases", move || leases::run(shared.clone())));
+    loops.spawn(repeat("the reaper", move || reaper::run(store.clone(), policy.clone())));
+    loops.join_next().await.transpose()?;
+    Ok(())
+}
+
+/// Runs `attempt` again whenever it ends. An error that repeats at once is logged once.
+async fn repeat<F>(name: &str, mut attempt: impl FnMut() -> F)
+where
+    F: Future<Output = anyhow::Result<()>>,
+{
+    /// An attempt that lasted this long had got past its earlier error.
+    const RECOVERED: Duration = Duration::from_secs(30);
+    let mut last_error = String::new();
+    loop {
+        let began = tokio::time::Instant::now();
+        if let Err(error) = attempt().await {
+            let error = format!("{error:#}");
+            if error != last_error || began.elapsed() > RECOVERED {
+                tracing::warn!("{name} will be tried again: {error}");
+            }
+            last_error = error;
+        }
+        tokio::time::sleep(RETRY).await;
+    }
+}
