@@ -1,0 +1,8 @@
+//! What the end-to-end tests, the benchmarks and `deploy/dev.sh` are made of.
+
+pub mod api;
+pub mod command;
+pub mod image;
+pub mod postgres;
+pub mod wait;
+pub mod world;

@@ -1,0 +1,41 @@
+//! Waiting on a condition.
+
+use std::{
+    fmt::Debug,
+    time::{Duration, Instant},
+};
+
+/// Only ends a test that is going to fail, so it is far above any real wait.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+pub fn poll<T, E>(mut attempt: impl FnMut() -> Result<T, E>) -> Result<T, E> {
+    let began = Instant::now();
+    loop {
+        match attempt() {
+            Err(_) if began.elapsed() < PATIENCE => {
+                std::thread::sleep(
+                    (began.elapsed() / 10)
+                        .clamp(Duration::from_millis(10), Duration::from_millis(250)),
+                );
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+/// Looks until what it sees is good, and returns that. Panics with the last thing it saw.
+#[track_caller]
+pub fn until<T: Debug>(what: &str, mut look: impl FnMut() -> T, good: impl Fn(&T) -> bool) -> T {
+    until_ok(what, || {
+        let seen = look();
+        if good(&seen) { Ok(seen) } else { Err(seen) }
+    })
+}
+
+#[track_caller]
+pub fn until_ok<T, E: Debug>(what: &str, attempt: impl FnMut() -> Result<T, E>) -> T {
+    match poll(attempt) {
+        Ok(value) => value,
+        Err(error) => panic!("gave up waiting for {what}: {error:?}"),
+    }
+}

@@ -1,0 +1,218 @@
+//! A lab host's machine: a private dockerd, the agent and the proxy.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    os::unix::fs::chown,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::{Mutex, OnceLock},
+};
+
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+
+use super::{Machine, Network, SENTINEL};
+use crate::{
+    api::text,
+    command::{as_user, command, run},
+    image,
+    wait::until_ok,
+};
+
+const NOBODY: u32 = 65534;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Daemon {
+    /// With `deploy/lab-host/daemon.json`.
+    #[default]
+    Shipped,
+    /// With Docker's defaults: iptables, forwarding and masquerading on.
+    Stock,
+    /// As shipped, with its data on a loop-mounted btrfs.
+    Btrfs,
+}
+
+pub struct LabHost {
+    pub machine: Machine,
+    pub id: String,
+    pub address: String,
+    /// The first two octets of its subnet pool.
+    pub pool: String,
+    daemon: Daemon,
+    cgroup: String,
+    pki: PathBuf,
+    /// Added to the agent's environment from its next start on.
+    agent_env: Mutex<Vec<(String, String)>>,
+}
+
+impl LabHost {
+    pub(super) fn new(machine: Machine, number: u8, daemon: Daemon, world: &Path) -> Self {
+        let name = world.file_name().unwrap_or_default().to_string_lossy();
+        let host = Self {
+            machine,
+            id: format!("host-{number}"),
+            address: super::host_address(number),
+            pool: format!("10.{}", 212 + u32::from(number)),
+            daemon,
+            cgroup: format!("{name}-{number}"),
+            pki: world.join("pki"),
+            agent_env: Mutex::default(),
+        };
+        fs::write(host.file("allowlist.conf"), "allowed.example\n").expect("writing the allowlist");
+        fs::create_dir(host.file("proxy")).expect("making the proxy's directory");
+        chown(host.file("proxy"), Some(NOBODY), None).expect("giving it to the proxy");
+        if daemon == Daemon::Btrfs {
+            let dir = host.machine.dir.display();
+            host.machine.sh(&format!(
+                "cd {dir}; truncate -s 4G disk; mkfs.btrfs -q disk; mkdir docker; mount -o loop disk docker"
+            ));
+        }
+        host.start_docker();
+        static FILES: OnceLock<Vec<u8>> = OnceLock::new();
+        host.import(
+            image::NAME,
+            FILES.get_or_init(|| image::root_files(&[]).expect("the image")),
+            &[],
+        );
+        host.start_proxy();
+        host.start_agent();
+        host
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.machine.dir.join(name)
+    }
+
+    pub fn docker_host(&self) -> String {
+        format!("unix://{}", self.file("docker.sock").display())
+    }
+
+    pub fn import(&self, name: &str, files: &[u8], changes: &[&str]) {
+        image::import(&self.docker_host(), name, files, changes).expect("importing an image");
+    }
+
+    /// Starts dockerd, after stopping one that runs as its service manager would.
+    pub fn start_docker(&self) {
+        self.machine.stop("dockerd", Signal::SIGTERM);
+        let mut config: Value = match self.daemon {
+            Daemon::Stock => json!({}),
+            _ => serde_json::from_str(include_str!("../../../deploy/lab-host/daemon.json"))
+                .expect("JSON"),
+        };
+        config["storage-driver"] =
+            json!(if self.daemon == Daemon::Btrfs { "btrfs" } else { "overlay2" });
+        config["data-root"] = json!(self.file("docker"));
+        config["cgroup-parent"] = json!(format!("/{}", self.cgroup));
+        config["exec-opts"] = json!(["native.cgroupdriver=cgroupfs"]);
+        config["insecure-registries"] = json!([format!("{}/32", super::LAN)]);
+        fs::write(self.file("daemon.json"), config.to_string()).expect("writing daemon.json");
+        let mut dockerd = command("dockerd", ["-H", &self.docker_host(), "--config-file"]);
+        self.machine.start("dockerd", dockerd.arg(self.file("daemon.json")));
+        until_ok("dockerd", || self.try_docker(&["version"]));
+    }
+
+    pub fn start_proxy(&self) {
+        let mut proxy = command("/run/bin/egress-proxy", ["--allowlist"]);
+        proxy
+            .arg(self.file("allowlist.conf"))
+            .arg("--control-socket")
+            .arg(self.file("proxy/control.sock"));
+        self.machine.start("proxy", &as_user("nobody", proxy.env("SENTINEL", SENTINEL)));
+    }
+
+    /// `labhost-agent <subcommand>` with this host's settings.
+    pub fn program(&self, subcommand: &str) -> Command {
+        let mut agent = command("/run/bin/labhost-agent", [subcommand]);
+        agent
+            .env("ROOTNODE_HOST_ID", &self.id)
+            .env("ROOTNODE_PKI_DIR", &self.pki)
+            .env("ROOTNODE_STATE_DIR", self.file("state"))
+            .env("ROOTNODE_SUBNET_POOL", format!("{}.0.0/16", self.pool))
+            .env("ROOTNODE_PROXY_SOCKET", self.file("proxy/control.sock"))
+            .env("DOCKER_HOST", self.docker_host())
+            .env("SENTINEL", SENTINEL)
+            .envs(self.agent_env.lock().expect("the settings").iter().cloned());
+        agent
+    }
+
+    /// Starts the agent, after killing one that runs.
+    pub fn start_agent(&self) {
+        self.machine.start("agent", &self.program("serve"));
+    }
+
+    /// Restarts the agent with these settings added, and waits until it serves.
+    pub fn reconfigure_agent(&self, settings: &[(&str, &str)]) {
+        let owned = settings.iter().map(|(name, value)| (name.to_string(), value.to_string()));
+        self.agent_env.lock().expect("the settings").extend(owned);
+        self.kill_agent();
+        let starts = || self.machine.log("agent").matches("listening on").count();
+        let before = starts();
+        self.start_agent();
+        crate::wait::until("the agent", starts, |now| *now > before);
+    }
+
+    pub fn kill_agent(&self) {
+        self.machine.stop("agent", Signal::SIGKILL);
+    }
+
+    pub fn try_docker(&self, args: &[&str]) -> anyhow::Result<String> {
+        run(command("docker", ["-H", &self.docker_host()]).args(args))
+    }
+
+    #[track_caller]
+    pub fn docker(&self, args: &[&str]) -> String {
+        self.try_docker(args).expect("docker succeeds")
+    }
+
+    #[track_caller]
+    pub fn inspect(&self, environment: &Value) -> Value {
+        let json =
+            self.docker(&["inspect", "--format={{json .}}", text(&environment["container_id"])]);
+        serde_json::from_str(&json).expect("JSON")
+    }
+
+    /// Runs a shell script in an environment's lab.
+    pub fn try_exec(&self, environment: &Value, script: &str) -> anyhow::Result<String> {
+        self.try_docker(&["exec", text(&environment["container_id"]), "sh", "-ec", script])
+    }
+
+    #[track_caller]
+    pub fn exec(&self, environment: &Value, script: &str) -> String {
+        self.try_exec(environment, script).expect("the script succeeds")
+    }
+
+    pub fn lab_network(&self, environment: &Value) -> Network {
+        let pid = &self.inspect(environment)["State"]["Pid"];
+        Network::open(&self.machine.path(&format!("/proc/{pid}/ns/net")))
+    }
+
+    pub fn table(&self) -> String {
+        self.machine.try_sh("nft list table inet rootnode").unwrap_or_default()
+    }
+
+    /// The names of the containers, networks, volumes, bridges and chains that labs have here.
+    pub fn objects(&self) -> BTreeSet<String> {
+        let listed = [
+            self.docker(&["ps", "--all", "--filter=name=rootnode-lab-", "--format={{.Names}}"]),
+            self.docker(&["network", "ls", "--filter=name=rootnode-lab-", "--format={{.Name}}"]),
+            self.docker(&["volume", "ls", "--format=volume-{{.Name}}"]),
+            self.machine.sh("ip -brief link | cut -d' ' -f1"),
+            self.table(),
+        ];
+        let ours = |word: &&str| {
+            ["rootnode-lab-", "volume-", "rnl-", "ROOTNODE-ENV-"]
+                .iter()
+                .any(|p| word.starts_with(p))
+        };
+        let words = listed.iter().flat_map(|text| text.split([' ', '\n', ',']));
+        words.filter(ours).map(String::from).collect()
+    }
+}
+
+impl Drop for LabHost {
+    fn drop(&mut self) {
+        self.machine.halt();
+        super::remove_cgroup(&self.cgroup);
+    }
+}
