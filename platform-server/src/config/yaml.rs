@@ -18,9 +18,17 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> anyhow::Result<T> {
         }
     }
     // Only a `Value` refuses a repeated key. A map would silently keep the last.
-    let value: serde_yaml::Value = serde_yaml::from_str(text)?;
+    let value: serde_yaml::Value = serde_yaml::from_str(text).map_err(with_line)?;
     anyhow::ensure!(!value.is_null(), "the file is empty");
-    Ok(serde_yaml::from_str(text)?)
+    serde_yaml::from_str(text).map_err(with_line)
+}
+
+/// serde_yaml leaves the place out when it is the file's first character.
+fn with_line(error: serde_yaml::Error) -> anyhow::Error {
+    match error.location() {
+        Some(place) if place.index() == 0 => anyhow!("{error} at line 1"),
+        _ => error.into(),
+    }
 }
 
 /// An error about a value that parsed well, at the line of the deepest key of `path` that exists.
