@@ -5,5 +5,5 @@ cd "$(dirname "$0")/.."
 # shellcheck source=tests/tools.sh
 . tests/tools.sh
 
-cargo build --locked --release --workspace --bins --benches
+cargo build --locked --release --workspace --bins --bench "${1:-*}"
 cargo_as_root bench --locked --workspace --bench "${1:-*}"

@@ -1,1 +1,136 @@
-fn main() {}
+//! Times the lifecycle beside the bare Docker calls that it cannot do without, in the sealed world.
+
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
+
+use bollard::{
+    Docker,
+    models::{ContainerCreateBody, HostConfig, Ipam, IpamConfig, NetworkCreateRequest},
+    query_parameters::RemoveContainerOptions,
+};
+use rootnode_tests::{
+    api::path,
+    image,
+    world::{Daemon, Machine, World},
+};
+
+const ROUNDS: usize = 30;
+const WARM_UP: usize = 2;
+
+#[derive(Default)]
+struct Times(Vec<(&'static str, Vec<Duration>)>);
+
+impl Times {
+    fn take<T>(&mut self, name: &'static str, work: impl FnOnce() -> T) -> T {
+        let began = Instant::now();
+        let outcome = work();
+        let taken = began.elapsed();
+        match self.0.iter_mut().find(|(known, _)| *known == name) {
+            Some((_, times)) => times.push(taken),
+            None => self.0.push((name, vec![taken])),
+        }
+        outcome
+    }
+
+    fn print(mut self) {
+        let mut medians = HashMap::new();
+        for (name, times) in &mut self.0 {
+            times.drain(..WARM_UP);
+            times.sort();
+            let median = times[times.len() / 2].as_secs_f64() * 1000.0;
+            println!("  {name:<16}{median:>8.1} ms");
+            medians.insert(*name, median);
+        }
+        for name in ["create", "destroy"] {
+            println!(
+                "  {name} / Docker's: {:.2}",
+                medians[name] / medians[&*format!("Docker {name}")]
+            );
+        }
+    }
+}
+
+/// Network create, container create and start, with the same image and limits.
+async fn bare_create(docker: &Docker, round: usize) -> anyhow::Result<String> {
+    let subnet = IpamConfig { subnet: Some(format!("10.250.{round}.0/29")), ..Default::default() };
+    let ipam = Some(Ipam { config: Some(vec![subnet]), ..Default::default() });
+    docker
+        .create_network(NetworkCreateRequest { name: "bare".into(), ipam, ..Default::default() })
+        .await?;
+    let host_config = Some(HostConfig {
+        network_mode: Some("bare".into()),
+        nano_cpus: Some(1_000_000_000),
+        memory: Some(256 << 20),
+        memory_swap: Some(256 << 20),
+        pids_limit: Some(4096),
+        ..Default::default()
+    });
+    let body =
+        ContainerCreateBody { image: Some(image::NAME.into()), host_config, ..Default::default() };
+    let id = docker.create_container(None, body).await?.id;
+    docker.start_container(&id, None).await?;
+    Ok(id)
+}
+
+async fn bare_destroy(docker: &Docker, id: &str) -> anyhow::Result<()> {
+    docker.stop_container(id, None).await?;
+    docker
+        .remove_container(id, Some(RemoveContainerOptions { v: true, ..Default::default() }))
+        .await?;
+    Ok(docker.remove_network("bare").await?)
+}
+
+fn resident_mb(machine: &Machine, service: &str) -> anyhow::Result<f64> {
+    let pages = std::fs::read_to_string(format!("/proc/{}/status", machine.service_pid(service)))?;
+    let line = pages.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap_or_default();
+    Ok(line.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
+}
+
+fn print_memory(world: &World, when: &str) -> anyhow::Result<()> {
+    let server = resident_mb(&world.platform.machine, "server-7080")?;
+    let [agent, proxy] = ["agent", "proxy"].map(|name| resident_mb(&world.host().machine, name));
+    println!("  resident MB {when}: server {server:.1}, agent {:.1}, proxy {:.1}", agent?, proxy?);
+    Ok(())
+}
+
+fn main() -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    for daemon in [Daemon::Shipped, Daemon::Stock] {
+        println!("{daemon:?} Docker settings, medians of {ROUNDS} interleaved rounds");
+        let world = World::with(daemon, &[]);
+        let api = &world.api;
+        let docker = Docker::connect_with_unix(
+            &world.host().docker_host(),
+            60,
+            bollard::API_DEFAULT_VERSION,
+        )?;
+        let docker = runtime.block_on(docker.negotiate_version())?;
+        let mut times = Times::default();
+        for round in 0..WARM_UP + ROUNDS {
+            let id =
+                times.take("Docker create", || runtime.block_on(bare_create(&docker, round)))?;
+            // Until it is ready, the stand-in ignores SIGTERM.
+            let logs = || world.host().docker(&["logs", &id]);
+            rootnode_tests::wait::until("the bare container", logs, |log| log.contains("ready"));
+            times.take("Docker destroy", || runtime.block_on(bare_destroy(&docker, &id)))?;
+
+            let lab = times.take("create", || api.create("student", "lab"));
+            times.take("read", || api.read(&lab));
+            times.take("events", || api.events(&lab));
+            times.take("logs", || api.get(&path(&lab, "/logs")));
+            for action in ["probe", "activity", "suspend", "resume", "reset"] {
+                times.take(action, || api.act(&lab, action).expect(200));
+            }
+            let labs = || api.get("/hosts")[0]["labs"].clone();
+            rootnode_tests::wait::until("the old lab to go", labs, |labs| labs == 1);
+            times.take("destroy", || api.destroy(&lab).expect(200));
+        }
+        times.print();
+        print_memory(&world, "idle, after all that")?;
+        (0..100).for_each(|number| drop(api.create(&number.to_string(), "lab")));
+        print_memory(&world, "with 100 labs")?;
+    }
+    Ok(())
+}
