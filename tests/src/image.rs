@@ -11,6 +11,8 @@ pub const NAME: &str = "rootnode-standin:latest";
 /// A root file system with busybox, the stand-in's server, and `programs` with their libraries.
 pub fn root_files(programs: &[&str]) -> anyhow::Result<Vec<u8>> {
     let mut tar = Builder::new(Vec::new());
+    // Docker does not import sparse entries.
+    tar.sparse(false);
     let header = |kind, mode| {
         let mut header = Header::new_gnu();
         header.set_entry_type(kind);
