@@ -15,7 +15,7 @@ use crate::{
     firewall,
     health::{self, Level},
     labs::Goal,
-    storage::Meter,
+    storage,
     subnet::Subnet,
 };
 
@@ -142,11 +142,11 @@ impl Lab<'_> {
                 return Ok(None);
             }
         };
-        let mut meter = Meter::new(self.host, &self.record, spec, &container);
+        let full = storage::exceeded(self.host, &self.record, spec, &container);
         tokio::select! {
             () = self.superseded() => Ok(None),
             exit = self.host.docker.exit(self.id()) => Err(self.exited(exit).await),
-            detail = meter.exceeded() => Err(failure(code::STORAGE_LIMIT_EXCEEDED, detail)),
+            detail = full => Err(failure(code::STORAGE_LIMIT_EXCEEDED, detail)),
             degraded = self.ready(spec, subnet, &container, waiting_for) => Ok(Some(degraded)),
         }
     }

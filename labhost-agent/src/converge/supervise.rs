@@ -14,7 +14,7 @@ use crate::{
     docker::Exit,
     health::{self, Level},
     host::Host,
-    storage::Meter,
+    storage,
     subnet::Subnet,
 };
 
@@ -38,11 +38,11 @@ impl Lab<'_> {
         self.see_container(&container);
         host.labs.see(record, |seen| (seen.settled, seen.network_id) = (true, network_id));
 
-        let mut meter = Meter::new(host, record, spec, &container);
+        let full = storage::exceeded(host, record, spec, &container);
         Ok(tokio::select! {
             () = self.superseded() => Next::Again,
             exit = host.docker.exit(self.id()) => Next::Fail(self.exited(exit).await),
-            detail = meter.exceeded() => Next::Fail(failure(code::STORAGE_LIMIT_EXCEEDED, detail)),
+            detail = full => Next::Fail(failure(code::STORAGE_LIMIT_EXCEEDED, detail)),
             failure = self.probe_until_silent(spec, subnet) => Next::Fail(failure),
         })
     }

@@ -5,7 +5,10 @@ use std::time::Duration;
 use rootnode_proto::labhost::{LabSpec, NoticeKind};
 use tokio::time::{sleep, timeout};
 
-use super::{Level, MB, enforcement, usage};
+use super::{
+    Level, MB, enforcement,
+    usage::{self, Scope},
+};
 use crate::{docker::Container, host::Host, labs::Record};
 
 /// Deleting elsewhere can hide a lab's growth from the disk's, so each is measured this often too.
@@ -15,71 +18,79 @@ const AT_MOST_EVERY: Duration = Duration::from_millis(250);
 /// its limit may write while its student deletes something.
 const SLACK_MB: u64 = 16;
 
-pub struct Meter<'a> {
-    host: &'a Host,
-    record: &'a Record,
-    container: &'a Container,
-    limit_mb: u64,
+/// Ends, with the reason, when the lab has to be stopped.
+pub async fn exceeded(
+    host: &Host,
+    record: &Record,
+    spec: &LabSpec,
+    container: &Container,
+) -> String {
+    let own_limit = async {
+        if enforcement(container) == "quota" {
+            std::future::pending().await
+        }
+        over_limit(host, record, spec.storage_mb.into()).await
+    };
+    tokio::select! {
+        reason = own_limit => reason,
+        reason = filling_the_host(host, record) => reason,
+    }
 }
 
-impl<'a> Meter<'a> {
-    pub fn new(
-        host: &'a Host,
-        record: &'a Record,
-        spec: &LabSpec,
-        container: &'a Container,
-    ) -> Self {
-        Self { host, record, container, limit_mb: spec.storage_mb.into() }
-    }
-
-    /// Ends, with the reason, when the lab has to be stopped.
-    pub async fn exceeded(&mut self) -> String {
-        if enforcement(self.container) == "quota" {
-            return std::future::pending().await;
+async fn over_limit(host: &Host, record: &Record, limit: u64) -> String {
+    let warn_at = limit * 4 / 5;
+    // Only a lab that was resumed may start out over its limit.
+    let mut ceiling = if record.generation > 1 { u64::MAX } else { limit };
+    let mut warned = false;
+    loop {
+        let (used, level) = measure(host, record, Scope::BeyondQuota).await;
+        if used >= warn_at && !warned {
+            let detail = format!("the lab uses {used} MB of its {limit} MB of storage");
+            host.outbox.notice(Some(&record.lab_id), NoticeKind::StorageWarning, detail);
         }
-        let (limit, warn_at) = (self.limit_mb, self.limit_mb * 4 / 5);
-        // Only a lab that was resumed may start out over its limit.
-        let mut ceiling = if self.record.generation > 1 { u64::MAX } else { limit };
-        let (mut warned, mut used_when_full) = (false, None);
-        let mut levels = self.host.disk.level.subscribe();
-        loop {
-            sleep(AT_MOST_EVERY).await;
-            let level = *levels.borrow();
-            let used = match self.measure().await {
-                Ok(bytes) => bytes / MB,
-                Err(error) => {
-                    tracing::warn!("measuring the lab's disk use: {error:#}");
-                    sleep(Duration::from_secs(5)).await;
-                    continue;
-                }
-            };
-            if used >= warn_at && !warned {
-                let detail = format!("the lab uses {used} MB of its {limit} MB of storage");
-                let lab = Some(&self.record.lab_id);
-                self.host.outbox.notice(lab, NoticeKind::StorageWarning, detail);
-            }
-            warned = used >= warn_at || warned && used > limit / 2;
-            if used > ceiling {
-                return format!("the lab used {used} MB of storage, and its limit is {limit} MB");
-            }
-            ceiling = if used > limit { ceiling.min(used + SLACK_MB) } else { limit };
-            used_when_full = level.nearly_full.then(|| used_when_full.unwrap_or(used));
-            let last_resort = used_when_full.map_or(u64::MAX, |then| then + SLACK_MB);
-            if used > last_resort {
+        warned = used >= warn_at || warned && used > limit / 2;
+        if used > ceiling {
+            return format!("the lab used {used} MB of storage, and its limit is {limit} MB");
+        }
+        ceiling = if used > limit { ceiling.min(used + SLACK_MB) } else { limit };
+        let room = if warned { ceiling } else { warn_at }.saturating_sub(used);
+        until_grown(host, level, room).await;
+    }
+}
+
+/// Limits may add up to more than the disk. Then the labs to stop are those that keep growing.
+async fn filling_the_host(host: &Host, record: &Record) -> String {
+    loop {
+        let _ = host.disk.level.subscribe().wait_for(|level| level.nearly_full).await;
+        let (then, mut level) = measure(host, record, Scope::Everything).await;
+        let mut used = then;
+        while level.nearly_full {
+            if used > then + SLACK_MB {
                 return format!("the lab grew to {used} MB while the host's disk was nearly full");
             }
-
-            let next = last_resort.min(if warned { ceiling } else { warn_at });
-            let room = next.saturating_sub(used).max(1);
-            let due = |now: &Level| {
-                now.grown_mb >= level.grown_mb + room || now.nearly_full != level.nearly_full
-            };
-            let _ = timeout(AT_LEAST_EVERY, levels.wait_for(due)).await;
+            until_grown(host, level, then + SLACK_MB - used).await;
+            (used, level) = measure(host, record, Scope::Everything).await;
         }
     }
+}
 
-    async fn measure(&self) -> anyhow::Result<u64> {
-        let _turn = self.host.disk.walks.acquire().await?;
-        Box::pin(usage::bytes(&self.host.docker, &self.record.lab_id)).await
+async fn until_grown(host: &Host, since: Level, by_mb: u64) {
+    let mut levels = host.disk.level.subscribe();
+    let due = levels.wait_for(|now| now.grown_mb >= since.grown_mb + by_mb.max(1));
+    let _ = timeout(AT_LEAST_EVERY, due).await;
+}
+
+/// The lab's use in MB, with the disk's level from just before.
+async fn measure(host: &Host, record: &Record, scope: Scope) -> (u64, Level) {
+    loop {
+        sleep(AT_MOST_EVERY).await;
+        let turn = host.disk.walks.acquire().await;
+        let level = *host.disk.level.borrow();
+        match Box::pin(usage::bytes(&host.docker, &record.lab_id, scope)).await {
+            Ok(bytes) => return (bytes / MB, level),
+            Err(error) => tracing::warn!("measuring the lab's disk use: {error:#}"),
+        }
+        drop(turn);
+        sleep(Duration::from_secs(5)).await;
     }
 }

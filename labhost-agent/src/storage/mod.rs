@@ -1,7 +1,7 @@
 //! Holds labs to `storage_mb`: by Docker's quota where that works, else by measuring.
 //!
 //! Measuring a lab walks its files, which is too slow to do for every lab every second. But no lab
-//! grows by more than the whole disk does, and that takes one `statvfs` to read. So a lab is
+//! grows by more than the whole disk does, and that takes one `statfs` to read. So a lab is
 //! measured when the disk has grown by as much as the lab has room left.
 
 mod meter;
@@ -10,8 +10,8 @@ mod usage;
 use std::time::Duration;
 
 use bollard::models::SystemInfo;
-pub use meter::Meter;
-use nix::sys::statvfs::statvfs;
+pub use meter::exceeded;
+use nix::sys::statfs::{BTRFS_SUPER_MAGIC, statfs};
 use tokio::sync::{OnceCell, Semaphore, watch};
 
 use crate::docker::{self, Container, Docker};
@@ -69,19 +69,31 @@ impl Disk {
     }
 
     pub async fn sample(&self, docker: &Docker) {
-        let (mut last_free, mut grown) = (None, 0);
+        let (mut last, mut grown) = (None, 0);
         loop {
             if let Ok((root, _)) = self.root_and_quota(docker).await
-                && let Ok(disk) = statvfs(root.as_str())
+                && let Ok(disk) = statfs(root.as_str())
             {
-                let free = disk.blocks_available() * disk.fragment_size();
-                grown += last_free.replace(free).unwrap_or(free).saturating_sub(free);
-                let now = Level { grown_mb: grown / MB, nearly_full: free / MB < self.reserve_mb };
+                let free = disk.blocks_available() * disk.block_size().unsigned_abs();
+                // btrfs counts a write only once it has left memory, up to 30 s later.
+                let lags = disk.filesystem_type() == BTRFS_SUPER_MAGIC;
+                let unwritten = lags.then(dirty_bytes).flatten().unwrap_or_default();
+                let (was_free, was_unwritten) =
+                    last.replace((free, unwritten)).unwrap_or((free, unwritten));
+                grown += was_free.saturating_sub(free) + unwritten.saturating_sub(was_unwritten);
+                let nearly_full = free.saturating_sub(unwritten) / MB < self.reserve_mb;
+                let now = Level { grown_mb: grown / MB, nearly_full };
                 self.level.send_if_modified(|level| std::mem::replace(level, now) != now);
             }
             tokio::time::sleep(SAMPLE_EVERY).await;
         }
     }
+}
+
+fn dirty_bytes() -> Option<u64> {
+    let memory = std::fs::read_to_string("/proc/meminfo").ok()?;
+    let dirty = memory.lines().find_map(|line| line.strip_prefix("Dirty:"))?;
+    Some(dirty.trim_end_matches("kB").trim().parse::<u64>().ok()? * 1024)
 }
 
 /// The containerd image store accepts `size=` and ignores it, so only known drivers count. overlay2

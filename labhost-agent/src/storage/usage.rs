@@ -21,11 +21,18 @@ const DEADLINE: Duration = Duration::from_secs(10 * 60);
 /// A lab that mounts a file system of its own can make a `stat` hang.
 const OPEN_FILES_DEADLINE: Duration = Duration::from_secs(10);
 
-pub async fn bytes(docker: &Docker, id: &LabId) -> anyhow::Result<u64> {
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scope {
+    /// Leaves out a writable layer that Docker's quota holds.
+    BeyondQuota,
+    Everything,
+}
+
+pub async fn bytes(docker: &Docker, id: &LabId, scope: Scope) -> anyhow::Result<u64> {
     let Some(container) = docker.container(id).await? else { return Ok(0) };
     let mut dirs = container.volume_dirs.clone();
     let mut total = 0;
-    if !container.has_quota {
+    if !container.has_quota || scope == Scope::Everything {
         match container.upper_dir.clone().or_else(|| mounted_upper_dir(&container)) {
             Some(upper) => dirs.push(upper),
             None => total += docker.layer_size(&container.id).await?,
