@@ -11,8 +11,9 @@ use bollard::{
     query_parameters::RemoveContainerOptions,
 };
 use rootnode_tests::{
-    api::path,
+    api::{items, path, text},
     image,
+    wait::until,
     world::{Daemon, Machine, World},
 };
 
@@ -95,6 +96,27 @@ fn print_memory(world: &World, when: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// How long it takes to notice what nobody reports, at worst.
+fn print_reactions(world: &World) {
+    let (api, host) = (&world.api, world.host());
+    let (mut repair, mut death) = (Duration::ZERO, Duration::ZERO);
+    for lab in &items(api.get("/environments"))[..10] {
+        let repairs = || api.get("/hosts")[0]["firewall_repairs"].clone();
+        let (before, began) = (repairs(), Instant::now());
+        host.machine.sh("nft flush table inet rootnode");
+        until("the repair", repairs, |now| *now != before);
+        repair = repair.max(began.elapsed());
+
+        let began = Instant::now();
+        host.docker(&["kill", text(&lab["container_id"])]);
+        api.wait_for(lab, "status", "error");
+        death = death.max(began.elapsed());
+    }
+    println!(
+        "  slowest of 10: firewall repaired {repair:.0?}, killed lab shown as error {death:.0?}"
+    );
+}
+
 fn main() -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     for daemon in [Daemon::Shipped, Daemon::Stock] {
@@ -113,7 +135,7 @@ fn main() -> anyhow::Result<()> {
                 times.take("Docker create", || runtime.block_on(bare_create(&docker, round)))?;
             // Until it is ready, the stand-in ignores SIGTERM.
             let logs = || world.host().docker(&["logs", &id]);
-            rootnode_tests::wait::until("the bare container", logs, |log| log.contains("ready"));
+            until("the bare container", logs, |log| log.contains("ready"));
             times.take("Docker destroy", || runtime.block_on(bare_destroy(&docker, &id)))?;
 
             let lab = times.take("create", || api.create("student", "lab"));
@@ -124,13 +146,14 @@ fn main() -> anyhow::Result<()> {
                 times.take(action, || api.act(&lab, action).expect(200));
             }
             let labs = || api.get("/hosts")[0]["labs"].clone();
-            rootnode_tests::wait::until("the old lab to go", labs, |labs| labs == 1);
+            until("the old lab to go", labs, |labs| labs == 1);
             times.take("destroy", || api.destroy(&lab).expect(200));
         }
         times.print();
         print_memory(&world, "idle, after all that")?;
         (0..100).for_each(|number| drop(api.create(&number.to_string(), "lab")));
         print_memory(&world, "with 100 labs")?;
+        print_reactions(&world);
     }
     Ok(())
 }

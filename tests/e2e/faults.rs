@@ -39,8 +39,9 @@ dir=$(dirname "$0")
 PATH=${PATH#*:}
 if [ "$1" = --json ] && [ -e "$dir/broken" ]; then echo "Error: injected" >&2; exit 1; fi
 [ "$1" = --json ] && mv "$dir/armed" "$dir/taken" 2>/dev/null || exec nft "$@"
+read -r fault dir <"$dir/taken"
 hold() { touch "$dir/fired"; until [ -e "$dir/released" ]; do sleep 0.05; done; }
-case $(cat "$dir/taken") in
+case $fault in
   FailBefore) touch "$dir/fired"; echo "Error: injected" >&2; exit 1 ;;
   FailAfter) nft "$@"; touch "$dir/fired"; echo "Error: injected" >&2; exit 1 ;;
   HoldBefore) hold; exec nft "$@" ;;
@@ -50,7 +51,7 @@ esac
 
 pub struct Seams {
     dir: PathBuf,
-    docker_fault: Arc<Mutex<Option<(String, Fault)>>>,
+    docker_fault: Arc<Mutex<Option<(String, Fault, PathBuf)>>>,
 }
 
 /// Restarts the agent behind the seams.
@@ -65,12 +66,11 @@ pub fn interpose(world: &World) -> Seams {
 
     let socket = seams.dir.join("docker.sock");
     let listener = UnixListener::bind(&socket).unwrap();
-    let (dir, real, armed) =
-        (seams.dir.clone(), host.file("docker.sock"), seams.docker_fault.clone());
+    let (real, armed) = (host.file("docker.sock"), seams.docker_fault.clone());
     thread::spawn(move || {
         for client in listener.incoming().flatten() {
-            let (dir, real, armed) = (dir.clone(), real.clone(), armed.clone());
-            thread::spawn(move || relay(client, &real, &dir, &armed));
+            let (real, armed) = (real.clone(), armed.clone());
+            thread::spawn(move || relay(client, &real, &armed));
         }
     });
     host.reconfigure_agent(&[
@@ -83,17 +83,15 @@ pub fn interpose(world: &World) -> Seams {
 
 impl Seams {
     /// Makes the next matching step meet the fault, once.
-    pub fn arm(&self, step: &str, fault: Fault) -> Armed<'_> {
-        for flag in ["fired", "released"] {
-            let _ = fs::remove_file(self.dir.join(flag));
-        }
+    pub fn arm(&self, step: &str, fault: Fault) -> Armed {
+        let flags = tempfile::tempdir_in(&self.dir).unwrap().keep();
         if step == NFT {
-            fs::write(self.dir.join("next"), format!("{fault:?}")).unwrap();
-            fs::rename(self.dir.join("next"), self.dir.join("armed")).unwrap();
+            fs::write(flags.join("order"), format!("{fault:?} {}\n", flags.display())).unwrap();
+            fs::rename(flags.join("order"), self.dir.join("armed")).unwrap();
         } else {
-            *self.docker_fault.lock().unwrap() = Some((step.into(), fault));
+            *self.docker_fault.lock().unwrap() = Some((step.into(), fault, flags.clone()));
         }
-        Armed(self)
+        Armed(flags)
     }
 
     /// While broken, no firewall loads.
@@ -103,19 +101,24 @@ impl Seams {
     }
 }
 
-/// Dropping it releases a held step.
-pub struct Armed<'a>(&'a Seams);
+/// The directory where one fault's progress is flagged.
+pub struct Armed(PathBuf);
 
-impl Armed<'_> {
+impl Armed {
     #[track_caller]
     pub fn wait_until_fired(&self) {
-        until("the fault to fire", || self.0.dir.join("fired").exists(), |fired| *fired);
+        until("the fault to fire", || self.0.join("fired").exists(), |fired| *fired);
     }
-}
 
-impl Drop for Armed<'_> {
-    fn drop(&mut self) {
-        let _ = fs::write(self.0.dir.join("released"), "");
+    /// Lets a held step go on.
+    pub fn release(&self) {
+        fs::write(self.0.join("released"), "").unwrap();
+    }
+
+    /// Waits until Docker has answered a request that was held before it.
+    #[track_caller]
+    pub fn wait_until_landed(&self) {
+        until("the held call to land", || self.0.join("landed").exists(), |landed| *landed);
     }
 }
 
@@ -132,14 +135,13 @@ fn matches(step: &str, request_line: &str) -> bool {
 fn relay(
     mut client: UnixStream,
     real: &Path,
-    dir: &Path,
-    armed: &Mutex<Option<(String, Fault)>>,
+    armed: &Mutex<Option<(String, Fault, PathBuf)>>,
 ) -> io::Result<()> {
     let mut request = BufReader::new(client.try_clone()?);
     let mut line = String::new();
     request.read_line(&mut line)?;
-    let fault =
-        armed.lock().unwrap().take_if(|(step, _)| matches(step, &line)).map(|(_, fault)| fault);
+    let taken = armed.lock().unwrap().take_if(|(step, ..)| matches(step, &line));
+    let (fault, dir) = taken.map(|(_, fault, flags)| (Some(fault), flags)).unwrap_or_default();
     let fire = || fs::write(dir.join("fired"), "");
     let hold = || fire().and_then(|()| poll(|| fs::metadata(dir.join("released"))).map(drop));
     let fail = |mut client: UnixStream| {

@@ -7,7 +7,7 @@ use rootnode_tests::{
     world::World,
 };
 
-use crate::round_trip::objects_of;
+use crate::invariants::objects_of;
 
 pub fn at_once(count: usize, request: impl Fn(usize) -> Reply + Sync) -> Vec<Reply> {
     let (start, request) = (&Barrier::new(count), &request);

@@ -3,11 +3,22 @@
 #![allow(clippy::unwrap_used)]
 
 mod bad_input;
+mod chaos;
 mod containment;
 mod dev_stack;
+mod egress;
+mod fault_matrix;
 mod faults;
+mod firewall;
+mod invariants;
+mod lifecycle;
+mod limits;
 mod load;
+mod manual;
 mod mtls;
 mod packets;
+mod reaper;
+mod recovery;
 mod registry;
 mod round_trip;
+mod sample;

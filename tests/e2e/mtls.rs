@@ -1,44 +1,16 @@
 //! Who may talk to an agent, and which agent the server believes.
 
-use std::{
-    path::Path,
-    time::{Duration, SystemTime},
-};
+use std::time::{Duration, SystemTime};
 
 use rootnode_certs::{Authority, Role};
 use rootnode_tests::{
     api::text,
-    command::command,
     wait::until,
     world::{World, tomorrow},
 };
 use serde_json::{Value, json};
 
-/// Runs a script on the platform with the variables that `deploy/dev.sh` writes for grpcurl.
-pub fn as_operator(world: &World, script: &str) -> anyhow::Result<String> {
-    let pki = world.pki();
-    let mut shell = command("bash", ["-euo", "pipefail", "-c", script]);
-    shell
-        .env("AGENT_ADDR", format!("{}:7443", world.host().address))
-        .env("AGENT_CA", pki.join("ca.crt"));
-    shell
-        .env("AGENT_CLIENT_CERT", pki.join("controller.crt"))
-        .env("AGENT_CLIENT_KEY", pki.join("controller.key"));
-    shell
-        .env("ROOTNODE_URL", "http://127.0.0.1:7080")
-        .env("ROOTNODE_KEY", rootnode_tests::world::KEY);
-    world.platform.machine.run(&shell)
-}
-
-/// The `sh` blocks of one section of a page in `docs/`.
-pub fn documented(page: &str, heading: &str) -> String {
-    let page =
-        std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs").join(page));
-    let page = page.unwrap();
-    let section =
-        page.split_once(&format!("## {heading}\n")).unwrap().1.split("\n## ").next().unwrap();
-    section.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap()).collect()
-}
+use crate::manual::{self, as_operator};
 
 pub fn call(world: &World, method: &str, request: &Value) -> Value {
     let script = format!(
@@ -52,8 +24,11 @@ pub fn call(world: &World, method: &str, request: &Value) -> Value {
 fn the_documented_grpcurl_lines_list_and_call_the_agent() {
     let world = World::new(&[]);
     let lab = world.api.create("s", "lab");
-    let output =
-        as_operator(&world, &documented("operations.md", "Ask an agent with grpcurl")).unwrap();
+    let output = as_operator(
+        &world,
+        &manual::blocks("operations.md", "Ask an agent with grpcurl", "sh").concat(),
+    )
+    .unwrap();
     for expected in [
         "grpc.health.v1.Health\nrootnode.labhost.v1.LabHost",
         "rpc Apply",

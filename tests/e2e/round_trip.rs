@@ -10,20 +10,12 @@ use rootnode_tests::{
 };
 use serde_json::{Value, json};
 
-use crate::packets::connects;
+use crate::{invariants::objects_of, packets::connects};
 
 const WITH_VOLUME: (&str, &str) = ("volume", "image: with-volume");
 
 fn import_with_volume(host: &LabHost) {
     host.import("with-volume", &image::root_files(&[]).unwrap(), &["VOLUME /data"]);
-}
-
-/// The names that the lab's container, network, bridge and chain must have.
-pub fn objects_of(environment: &Value) -> BTreeSet<String> {
-    let id = text(&environment["container_name"]).strip_prefix("rootnode-lab-").unwrap();
-    ["rootnode-lab-", "rootnode-lab-net-", "rnl-", "ROOTNODE-ENV-"]
-        .map(|p| format!("{p}{id}"))
-        .into()
 }
 
 fn lab_page(host: &LabHost, environment: &Value) -> Api {
@@ -214,11 +206,8 @@ fn a_failed_start_says_why_and_leaves_nothing() {
 fn a_missing_image_is_pulled() {
     let remote = format!("{LAN}:5000/lab:1");
     let world = World::new(&[("remote", &format!("image: '{remote}'"))]);
-    crate::registry::start(&world, "registry", &format!("{LAN}:5000"), "");
-    let host = world.host();
-    host.docker(&["tag", image::NAME, &remote]);
-    until_ok("the push", || host.try_docker(&["push", &remote]));
-    host.docker(&["rmi", &remote, image::NAME]);
+    crate::registry::publish(&world);
+    world.host().docker(&["rmi", image::NAME]);
     assert_eq!(world.api.create("s", "remote")["image_ref"], remote);
 }
 

@@ -72,11 +72,15 @@ impl Platform {
             .collect()
     }
 
+    pub fn database_url(&self) -> String {
+        postgres::url(PASSWORD, POSTGRES_PORT, DATABASE)
+    }
+
     /// `platform-server <subcommand>` with this world's settings.
     pub fn program(&self, subcommand: &str) -> Command {
         let mut server = command("/run/bin/platform-server", [subcommand]);
         server
-            .env("DATABASE_URL", postgres::url(PASSWORD, POSTGRES_PORT, DATABASE))
+            .env("DATABASE_URL", self.database_url())
             .env("ROOTNODE_KEY", KEY)
             .env("ROOTNODE_CONFIG_DIR", self.config(""))
             .env("SENTINEL", SENTINEL);

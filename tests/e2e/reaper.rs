@@ -1,0 +1,164 @@
+//! The idle clock. Time is moved by editing rows, not waited out.
+
+use std::thread;
+
+use chrono::{DateTime, TimeDelta, Utc};
+use rootnode_tests::{
+    api::{path, text},
+    wait::until,
+    world::{World, policy},
+};
+use serde_json::Value;
+
+use crate::invariants::{assert_legal_history, wait_for_agreement};
+
+const REAPED: (&str, &str) = ("reaped", "idle_after: 30m, abandoned_after: 2h");
+
+fn time(environment: &Value, field: &str) -> DateTime<Utc> {
+    text(&environment[field]).parse().unwrap()
+}
+
+fn move_back(world: &World, lab: &Value, column: &str, by: &str) {
+    let id = text(&lab["environment_id"]);
+    world.platform.sql(&format!(
+        "UPDATE environments SET {column} = now() - INTERVAL '{by}' WHERE environment_id = '{id}'"
+    ));
+}
+
+/// Returns once the reaper has made a whole pass that began after this call.
+fn a_full_tick(world: &World) {
+    for _ in 0..2 {
+        let marker = world.api.create("marker", "reaped");
+        move_back(world, &marker, "last_active_at", "3h");
+        world.api.wait_for(&marker, "status", "destroyed");
+    }
+}
+
+#[test]
+fn an_idle_lab_is_warned_once_and_an_abandoned_one_is_reaped() {
+    let world = World::new(&[REAPED]);
+    let api = &world.api;
+    let lab = api.create("s", "reaped");
+    assert_eq!(time(&lab, "destroy_at") - time(&lab, "last_active_at"), TimeDelta::hours(2));
+
+    move_back(&world, &lab, "last_active_at", "31m");
+    a_full_tick(&world);
+    assert_eq!(api.event_types(&lab)[3..], ["idle_warning"]);
+    let active = api.act(&lab, "activity").expect(200);
+    assert!(time(&active, "destroy_at") > time(&lab, "destroy_at"));
+
+    move_back(&world, &lab, "last_active_at", "121m");
+    assert_eq!(api.wait_for(&lab, "status", "destroyed")["destroy_at"], Value::Null);
+    let events = api.events(&lab);
+    let reaped = &events[events.len() - 2];
+    assert_eq!((text(&reaped["event_type"]), text(&reaped["actor"])), ("reaped_idle", "reaper"));
+    wait_for_agreement(&world, "the reaper");
+    assert_legal_history(&world);
+}
+
+#[test]
+fn failed_environments_age_out_and_suspended_or_extended_ones_do_not() {
+    let mut templates = [
+        REAPED,
+        ("crashes", "abandoned_after: 2h, env: { BOOT_EXIT_CODE: 1 }"),
+        ("capped", "abandoned_after: 2h, max_lifetime: 8h"),
+    ];
+    let world = World::new(&templates);
+    let api = &world.api;
+    let failed = api.try_create("failed", "crashes").problem(502, "CONTAINER_EXITED");
+    move_back(&world, &failed, "created_at", "3h");
+    api.wait_for_event(&failed, "reaped_idle");
+
+    let [suspended, extended] =
+        ["suspended", "extended"].map(|student| api.create(student, "reaped"));
+    let (forever, capped) = (api.create("forever", "lab"), api.create("capped", "capped"));
+    api.act(&suspended, "suspend").expect(200);
+    let extend = |lab: &Value, by: &str| {
+        api.send("POST", &path(lab, "/extend"), &format!(r#"{{"duration": "{by}"}}"#))
+    };
+    let until_then = extend(&extended, "3days").expect(200)["destroy_at"].clone();
+    assert_eq!(extend(&extended, "1h").expect(200)["destroy_at"], until_then);
+    extend(&extended, "soon").problem(400, "INVALID_REQUEST");
+    for lab in [&suspended, &extended, &forever] {
+        move_back(&world, lab, "last_active_at", "9h");
+    }
+    a_full_tick(&world);
+    let destroy_at =
+        [&suspended, &extended, &forever].map(|lab| api.read(lab)["destroy_at"].take());
+    assert_eq!(destroy_at, [Value::Null, until_then, Value::Null]);
+    let resumed = api.act(&suspended, "resume").expect(200);
+    assert!(time(&resumed, "destroy_at") > Utc::now() + TimeDelta::hours(1));
+
+    // An edit of the policy moves `destroy_at` of the labs that exist.
+    templates[0].1 = "abandoned_after: 5h";
+    world.write_policy(&policy(&templates));
+    let patience = |lab: &Value| time(lab, "destroy_at") - time(lab, "last_active_at");
+    until("the new rule", || api.read(&suspended), |lab| patience(lab) == TimeDelta::hours(5));
+
+    let capped = extend(&capped, "3days").expect(200);
+    assert_eq!(time(&capped, "destroy_at") - time(&capped, "created_at"), TimeDelta::hours(8));
+    move_back(&world, &capped, "created_at", "9h");
+    api.wait_for_event(&capped, "reaped_max_lifetime");
+}
+
+#[test]
+fn activity_that_races_the_reaper_wins() {
+    let world = World::new(&[REAPED]);
+    let lab = world.api.create("s", "reaped");
+    // The lab falls due while a transaction with activity in it holds its row. That commits once
+    // the reaper, which has seen only the old row, waits for the lock.
+    let id = text(&lab["environment_id"]);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            world.platform.sql(&format!(
+                "BEGIN;
+                 UPDATE environments SET idle_warned = true, last_active_at = now() - INTERVAL '2h' + INTERVAL '1s'
+                 WHERE environment_id = '{id}';
+                 COMMIT; BEGIN;
+                 UPDATE environments SET last_active_at = now() WHERE environment_id = '{id}';
+                 SET statement_timeout = '60s';
+                 DO $$ BEGIN
+                   WHILE NOT EXISTS (SELECT FROM pg_locks WHERE NOT granted) LOOP PERFORM pg_sleep(0.02); END LOOP;
+                 END $$;
+                 COMMIT"
+            ))
+        });
+    });
+    a_full_tick(&world);
+    assert_eq!(world.api.read(&lab)["status"], "running");
+}
+
+#[test]
+fn an_outage_of_the_platform_or_the_host_moves_the_idle_clock_on() {
+    let world = World::new(&[REAPED]);
+    let (api, host) = (&world.api, world.host());
+    let lab = api.create("s", "reaped");
+    for down in ["platform", "host"] {
+        if down == "platform" {
+            world.platform.kill_server();
+        } else {
+            host.kill_agent();
+            until(
+                "the host to be missed",
+                || api.get("/hosts"),
+                |hosts| hosts[0]["problem"].is_string(),
+            );
+        }
+        // Ten minutes of idleness, and then an outage of five hours.
+        world.platform.sql(
+            "UPDATE host_status SET up_at = now() - INTERVAL '5h';
+             UPDATE environments SET outage = '0', created_at = now() - INTERVAL '6h',
+               last_active_at = now() - INTERVAL '5h 10m' WHERE student_id = 's'",
+        );
+        if down == "platform" {
+            world.platform.start_server();
+        } else {
+            host.start_agent();
+        }
+        api.wait_until_healthy();
+        a_full_tick(&world);
+        let left = time(&api.read(&lab), "destroy_at") - Utc::now();
+        assert!((100..=110).contains(&left.num_minutes()), "{down}: {left}");
+        assert_eq!(api.event_types(&lab).len(), 3);
+    }
+}
