@@ -18,6 +18,14 @@ templates:
     # The page passes before any pod can run.
     ready_command:
       [k3s, kubectl, --namespace=kube-system, rollout, status, deployment/coredns, --timeout=20s]
+    # For `platform-server doctor --canary`: a pod runs, resolves a Service, and its log is read.
+    canary_command:
+      - sh
+      - -ec
+      - |
+        k3s kubectl run canary --image=busybox:1.36 --restart=Never -- nslookup kubernetes.default.svc.cluster.local
+        k3s kubectl wait pod/canary --for='jsonpath={.status.phase}=Succeeded' --timeout=5m
+        k3s kubectl logs canary | grep 'Name:.*kubernetes.default.svc.cluster.local'
     startup_budget: 10m
     teardown_budget: 30s
     stop_grace: 10s

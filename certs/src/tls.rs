@@ -64,10 +64,7 @@ impl Files {
             .build()?
             .verify_server_cert(&chain[0], &chain[1..], &host.server_name()?, &[], UnixTime::now())
             .with_context(|| format!("{} is not usable", self.certificate.display()))?;
-        let controllers = OneRole {
-            signed_by_ca: WebPkiClientVerifier::builder_with_provider(roots, provider()).build()?,
-            name: Role::Controller.server_name()?,
-        };
+        let controllers = OneRole::controllers(roots)?;
         let mut config = ServerConfig::builder_with_provider(provider())
             .with_protocol_versions(&[&TLS13])?
             .with_client_cert_verifier(Arc::new(controllers))
@@ -77,6 +74,16 @@ impl Files {
         // A resumed session skips the certificate check, and would outlive an expiry.
         config.send_tls13_tickets = 0;
         Ok(config)
+    }
+
+    /// Refuses a controller certificate that an agent with this CA would.
+    pub fn verify_controller(&self) -> anyhow::Result<()> {
+        self.client()?;
+        let chain = certificates(&self.certificate)?;
+        OneRole::controllers(self.roots()?)?
+            .verify_client_cert(&chain[0], &chain[1..], UnixTime::now())
+            .with_context(|| format!("{} is not usable", self.certificate.display()))?;
+        Ok(())
     }
 
     /// When the certificate or its CA expires, whichever is first.
@@ -132,6 +139,15 @@ fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
 struct OneRole {
     signed_by_ca: Arc<dyn ClientCertVerifier>,
     name: ServerName<'static>,
+}
+
+impl OneRole {
+    fn controllers(roots: Arc<RootCertStore>) -> anyhow::Result<Self> {
+        Ok(Self {
+            signed_by_ca: WebPkiClientVerifier::builder_with_provider(roots, provider()).build()?,
+            name: Role::Controller.server_name()?,
+        })
+    }
 }
 
 impl ClientCertVerifier for OneRole {

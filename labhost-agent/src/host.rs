@@ -70,6 +70,7 @@ impl Host {
         for record in known {
             converge::spawn(&host, record.lab_id);
         }
+        crate::doctor::canary::remove_leftovers(&host).await;
         tokio::spawn(firewall::run(host.clone()));
         tokio::spawn(egress::run(host.clone()));
         tokio::spawn(sweep::run(host.clone()));

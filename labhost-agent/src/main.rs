@@ -3,6 +3,7 @@
 
 mod converge;
 mod docker;
+mod doctor;
 mod egress;
 mod firewall;
 mod grpc;
@@ -28,11 +29,14 @@ use crate::{host::Host, settings::Settings};
 enum Command {
     /// Serve the platform over mTLS gRPC. Labs keep running when the agent stops.
     Serve(Settings),
+    /// Check this machine, and say how to fix what is wrong. It changes nothing.
+    Doctor(doctor::Command),
 }
 
 fn main() -> ExitCode {
     match Command::parse() {
         Command::Serve(settings) => rootnode_service::run(serve(settings)),
+        Command::Doctor(command) => command.run(),
     }
 }
 

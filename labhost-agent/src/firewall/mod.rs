@@ -2,7 +2,7 @@
 //!
 //! It writes to no other table, and leaves its own in place when the agent stops.
 
-mod nft;
+pub mod nft;
 mod ruleset;
 mod syntax;
 
@@ -11,6 +11,7 @@ use std::{fs, sync::Arc, time::Duration};
 use anyhow::Context;
 use rootnode_proto::{LabId, labhost::NoticeKind};
 
+pub use self::ruleset::{TABLE, fixed_chains};
 use self::{nft::Listing, ruleset::Existing};
 use crate::{host::Host, roster::Members};
 

@@ -12,7 +12,7 @@ use super::ruleset::TABLE;
 /// A table of 500 labs loads in under 0.2 s.
 const DEADLINE: Duration = Duration::from_secs(10);
 
-async fn nft(args: &[&str], input: &[u8]) -> anyhow::Result<String> {
+pub async fn nft(args: &[&str], input: &[u8]) -> anyhow::Result<String> {
     let mut child = Command::new("nft")
         .args(args)
         .env("LC_ALL", "C")
@@ -50,6 +50,10 @@ impl Listing {
             Err(error) if error.to_string().contains("No such file") => Ok(Self::default()),
             other => other.map(Self),
         }
+    }
+
+    pub fn text(&self) -> &str {
+        &self.0
     }
 
     pub fn chains(&self) -> Vec<String> {

@@ -60,6 +60,17 @@ pub fn build(members: &Members, pool: Ipv4Net, existing: &Existing) -> Nftables<
     Nftables { objects: batch.into_iter().map(NfObject::CmdObject).collect() }
 }
 
+/// The chains that the table has even without labs, each with how many rules it then holds.
+pub fn fixed_chains(pool: Ipv4Net) -> std::collections::BTreeMap<String, usize> {
+    let mut chains = std::collections::BTreeMap::new();
+    for object in build(&Members::default(), pool, &Existing::Untrusted).objects.iter() {
+        if let NfObject::CmdObject(NfCmd::Add(NfListObject::Rule(rule))) = object {
+            *chains.entry(rule.chain.to_string()).or_default() += 1;
+        }
+    }
+    chains
+}
+
 fn chain(name: &str) -> Chain<'static> {
     let name = name.to_owned().into();
     Chain { family: NfFamily::INet, table: TABLE.into(), name, ..Chain::default() }

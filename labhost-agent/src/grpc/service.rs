@@ -4,14 +4,14 @@ use futures::{StreamExt, stream::BoxStream};
 use rootnode_proto::{
     InvalidId, LabId,
     labhost::{
-        ApplyRequest, ApplyResponse, DescribeRequest, HostInfo, ListLabsRequest, ListLabsResponse,
-        LogsRequest, LogsResponse, Phase, ProbeRequest, ProbeResponse, WatchRequest, WatchResponse,
-        lab_host_server::LabHost,
+        ApplyRequest, ApplyResponse, CanaryRequest, DescribeRequest, DoctorRequest, DoctorResponse,
+        HostInfo, ListLabsRequest, ListLabsResponse, LogsRequest, LogsResponse, Phase,
+        ProbeRequest, ProbeResponse, WatchRequest, WatchResponse, lab_host_server::LabHost,
     },
 };
 use tonic::{Request, Response, Status};
 
-use crate::{converge, health, host::Host, labs::Record};
+use crate::{converge, doctor, health, host::Host, labs::Record};
 
 const DEFAULT_LOG_LINES: u32 = 200;
 const MAX_LOG_BYTES: usize = 1024 * 1024;
@@ -41,6 +41,8 @@ impl Service {
 impl LabHost for Service {
     type WatchStream = BoxStream<'static, Result<WatchResponse, Status>>;
 
+    type CanaryStream = BoxStream<'static, Result<DoctorResponse, Status>>;
+
     async fn describe(&self, _: Request<DescribeRequest>) -> Answer<HostInfo> {
         Ok(Response::new(self.0.info()))
     }
@@ -67,6 +69,16 @@ impl LabHost for Service {
 
     async fn watch(&self, _: Request<WatchRequest>) -> Answer<Self::WatchStream> {
         Ok(Response::new(super::watch::stream(self.recovered()?.clone()).map(Ok).boxed()))
+    }
+
+    async fn doctor(&self, request: Request<DoctorRequest>) -> Answer<DoctorResponse> {
+        let checks = doctor::examine(&self.0.settings, request.get_ref()).await;
+        Ok(Response::new(DoctorResponse { checks: checks.into_iter().map(Into::into).collect() }))
+    }
+
+    async fn canary(&self, request: Request<CanaryRequest>) -> Answer<Self::CanaryStream> {
+        let answers = doctor::canary::start(self.recovered()?.clone(), request.into_inner());
+        Ok(Response::new(answers.map(Ok).boxed()))
     }
 
     async fn probe(&self, request: Request<ProbeRequest>) -> Answer<ProbeResponse> {

@@ -19,6 +19,8 @@ pub struct Policy {
 
 pub struct Template {
     pub spec: LabSpec,
+    /// What `doctor --canary` runs in a lab. Students' labs never see it.
+    pub canary_command: Vec<String>,
     pub teardown_budget: Duration,
     pub idle: IdleRules,
 }
@@ -54,6 +56,7 @@ struct TemplateKeys {
     port: u32,
     health: HealthKeys,
     ready_command: Vec<String>,
+    canary_command: Vec<String>,
     env: BTreeMap<String, String>,
     files: BTreeMap<String, String>,
     proxy_env: bool,
@@ -98,6 +101,7 @@ impl Default for TemplateKeys {
             port: 80,
             health: HealthKeys::default(),
             ready_command: Vec::new(),
+            canary_command: Vec::new(),
             env: BTreeMap::new(),
             files: BTreeMap::new(),
             proxy_env: true,
@@ -188,6 +192,7 @@ impl Template {
             env: keys.env,
             files: keys.files,
             proxy_env: keys.proxy_env,
+            canary: false,
             allow: keys.allow,
             startup_budget_ms: ms(keys.startup_budget),
             stop_grace_ms: ms(keys.stop_grace),
@@ -197,7 +202,7 @@ impl Template {
         spec.validate().map_err(|error| (error.key, error.problem))?;
         let TemplateKeys { idle_after, abandoned_after, max_lifetime, teardown_budget, .. } = keys;
         let idle = IdleRules { idle_after, abandoned_after, max_lifetime };
-        Ok(Self { spec, teardown_budget, idle })
+        Ok(Self { spec, canary_command: keys.canary_command, teardown_budget, idle })
     }
 }
 

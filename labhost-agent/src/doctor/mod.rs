@@ -1,0 +1,79 @@
+//! The checks of a lab host, for `labhost-agent doctor` and the `Doctor` call alike.
+//!
+//! They look only at the machine, never at a running agent's memory, so they give the same answer
+//! with the agent up or down. Only `canary` changes anything.
+
+pub mod canary;
+mod chains;
+mod daemon;
+mod disk;
+mod firewall;
+mod kernel;
+mod network;
+mod privileged;
+mod state;
+
+use std::{process::ExitCode, time::Duration};
+
+use anyhow::Context;
+use rootnode_doctor::{Check, Options, certificate};
+use rootnode_proto::labhost::DoctorRequest;
+
+use crate::{docker::Docker, settings::Settings};
+
+/// For each look at something that may hang. Two in a row fit the platform's 15 s for a call.
+const DEADLINE: Duration = Duration::from_secs(6);
+const RESTART_AGENT: &str = "systemctl restart labhost-agent";
+const AS_ROOT: &str = "sudo --preserve-env labhost-agent doctor";
+
+#[derive(clap::Args)]
+pub struct Command {
+    #[command(flatten)]
+    options: Options,
+    /// An image that must be on this host. Repeatable.
+    #[arg(long = "image", value_name = "IMAGE")]
+    images: Vec<String>,
+    /// Fail, and not just warn, if this host cannot run privileged k3s labs.
+    #[arg(long)]
+    privileged: bool,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+impl Command {
+    pub fn run(self) -> ExitCode {
+        let Self { options, images, privileged, settings } = self;
+        let needs = DoctorRequest { images, privileged, planned_labs: options.planned_labs };
+        options.report(async { Ok(examine(&settings, &needs).await) })
+    }
+}
+
+pub async fn examine(settings: &Settings, needs: &DoctorRequest) -> Vec<Check> {
+    let planned = match needs.planned_labs {
+        0 => Options::PLANNED_LABS,
+        labs => labs.min(Options::MAX_PLANNED_LABS),
+    };
+    let docker = Docker::new(settings);
+    let (daemon, firewall, proxy) = tokio::join!(
+        daemon::checks(settings, &docker, needs, planned),
+        firewall::checks(&docker, settings.subnet_pool),
+        network::proxy(&settings.proxy_socket),
+    );
+    let mut checks = state::checks(&settings.state_dir);
+    checks.push(certificate::check("certificate", &settings.tls_files(), &settings.role()));
+    checks.extend(daemon.into_iter().chain(firewall));
+    checks.extend(network::forwarding());
+    checks.extend(network::subnets(settings.subnet_pool, planned));
+    checks.push(proxy);
+    checks.push(kernel::modules(needs.privileged));
+    checks.extend(kernel::limits(planned));
+    checks
+}
+
+async fn in_time<T, E>(look: impl Future<Output = Result<T, E>>) -> anyhow::Result<T>
+where
+    anyhow::Error: From<E>,
+{
+    let late = || format!("no answer within {}", humantime::format_duration(DEADLINE));
+    Ok(tokio::time::timeout(DEADLINE, look).await.ok().with_context(late)??)
+}
