@@ -54,6 +54,19 @@ pub struct Address {
     tls_key_path: Option<String>,
 }
 
+impl From<&crate::config::SeededHost> for Address {
+    fn from(host: &crate::config::SeededHost) -> Self {
+        let text = |path: &std::path::Path| Some(path.to_string_lossy().into_owned());
+        Self {
+            lab_host_id: host.lab_host_id.to_string(),
+            endpoint: host.endpoint.to_string(),
+            tls_ca_path: text(&host.tls_ca_path),
+            tls_cert_path: text(&host.tls_cert_path),
+            tls_key_path: text(&host.tls_key_path),
+        }
+    }
+}
+
 impl Address {
     pub fn tls_files(&self) -> anyhow::Result<tls::Files> {
         let path = |path: &Option<String>, column| {

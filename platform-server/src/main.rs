@@ -4,6 +4,7 @@
 mod agent;
 mod api;
 mod config;
+mod doctor;
 mod lifecycle;
 mod placement;
 mod report;
@@ -26,11 +27,14 @@ use crate::{config::Policy, settings::Settings, store::Store};
 enum Command {
     /// Migrate the database, serve the HTTP API and keep lab hosts in step with it.
     Serve(Settings),
+    /// Check the platform and every lab host, and say how to fix what is wrong.
+    Doctor(doctor::Command),
 }
 
 fn main() -> ExitCode {
     match Command::parse() {
         Command::Serve(settings) => rootnode_service::run(serve(settings)),
+        Command::Doctor(command) => command.run(),
     }
 }
 

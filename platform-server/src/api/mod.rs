@@ -1,6 +1,7 @@
 //! The HTTP API: routes, the key check, and the OpenAPI document made from them.
 
 mod diagnose;
+mod doctor;
 mod environments;
 mod extract;
 mod fleet;
@@ -78,6 +79,7 @@ fn router(app: Arc<App>) -> anyhow::Result<Router> {
         .routes(routes!(diagnose::egress))
         .routes(routes!(fleet::health))
         .routes(routes!(fleet::hosts))
+        .routes(routes!(doctor::host))
         .routes(routes!(fleet::orphans))
         .routes(routes!(fleet::remove_orphan))
         .routes(routes!(fleet::egress))

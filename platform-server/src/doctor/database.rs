@@ -1,0 +1,77 @@
+//! PostgreSQL and its migrations. Its messages quote parts of the URL, so only their codes are told.
+
+use rootnode_doctor::Check;
+use secrecy::SecretString;
+use tracing::subscriber::{NoSubscriber, with_default};
+
+use crate::{
+    agent::Address,
+    store::{self, Migrations, Store},
+};
+
+const ID: &str = "database";
+/// Keeps the password out of the shell's history.
+const ASK_FOR_URL: &str = "read -rsp 'postgres:// URL: ' DATABASE_URL && export DATABASE_URL";
+const CREATE: &str = r#"# On the machine that runs PostgreSQL.
+name=${DATABASE_URL##*/} owner=${DATABASE_URL#*://}
+runuser -u postgres -- createdb --owner="${owner%%[:@]*}" -- "${name%%\?*}""#;
+
+fn change_url(id: &str, detail: impl Into<String>, advice: &str) -> Check {
+    Check::fail(id, detail, format!("# {advice} Set it for the service too.\n{ASK_FOR_URL}"))
+}
+
+/// Also the hosts in the database, where it has any.
+pub async fn checks(url: &SecretString) -> (Vec<Check>, Vec<Address>) {
+    let only = |check| (vec![check], Vec::new());
+    // sqlx logs each parameter that it does not know, with its value.
+    let Ok(store) = with_default(NoSubscriber::new(), || Store::new(url)) else {
+        return only(change_url(ID, "DATABASE_URL is not a postgres:// URL", "Correct the URL."));
+    };
+    let connection = match store.is_writable().await {
+        Ok(true) => Check::pass(ID, "PostgreSQL answers, and is not read-only"),
+        Ok(false) => change_url(ID, "it is read-only, as a standby is", "Name the primary."),
+        Err(error) => return only(refused(&error)),
+    };
+    match store.migrations().await {
+        Ok(found) => {
+            (vec![connection, migrations(&found)], store.host_addresses().await.unwrap_or_default())
+        }
+        Err(error) => only(refused(&error)),
+    }
+}
+
+fn refused(error: &store::Error) -> Check {
+    let silent = |cause: String| {
+        let fix = "# On the machine that runs PostgreSQL.\nsystemctl restart postgresql";
+        Check::fail(ID, format!("PostgreSQL does not answer: {cause}"), fix)
+    };
+    match error {
+        store::Error::Database(sqlx::Error::Io(error)) => silent(error.kind().to_string()),
+        store::Error::Database(sqlx::Error::Database(error)) => {
+            match &*error.code().unwrap_or_default() {
+                "3D000" => Check::fail(ID, "the database does not exist", CREATE),
+                "28P01" | "28000" => {
+                    change_url(ID, "PostgreSQL refuses the login", "Correct the user or password.")
+                }
+                "42501" => change_url(ID, "this user lacks a privilege", "Name its owner."),
+                code => silent(format!("SQLSTATE {code}")),
+            }
+        }
+        _ => change_url(ID, "no session could be set up", "Check the port and the sslmode."),
+    }
+}
+
+fn migrations(Migrations { pending, unknown, different }: &Migrations) -> Check {
+    const ID: &str = "migrations";
+    let advice = "Run the release that wrote this database, or name a restored copy from before.";
+    if !different.is_empty() {
+        change_url(ID, format!("{different:?} were not applied as this release has them"), advice)
+    } else if !unknown.is_empty() {
+        change_url(ID, format!("{unknown:?} come from a newer release"), advice)
+    } else if !pending.is_empty() {
+        let detail = format!("{} are pending; the server applies them as it starts", pending.len());
+        Check::warn(ID, detail, "systemctl restart platform-server")
+    } else {
+        Check::pass(ID, "all are applied")
+    }
+}
