@@ -6,6 +6,7 @@ mod bad_input;
 mod chaos;
 mod containment;
 mod dev_stack;
+mod doctor;
 mod egress;
 mod fault_matrix;
 mod faults;
