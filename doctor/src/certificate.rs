@@ -99,6 +99,11 @@ fn reissue(files: &Files, role: &Role, ca_key_here: bool, new_ca: bool) -> Strin
              machine that was checked."
         ));
     }
+    // The server reads its files for each connection, and the agent only as it starts.
+    if *role != Role::Controller {
+        let comment = if ca_key_here { "" } else { "# Then, there: " };
+        lines.push(format!("{comment}systemctl restart labhost-agent"));
+    }
     lines.join("\n")
 }
 

@@ -45,7 +45,6 @@ fn a_sound_platform_passes_and_the_api_has_the_same_host_checks() {
     assert!(terminal.mend("certificate/host-1", "warn").contains("its CA expires"));
     assert!(terminal.report().expect("agent/host-1", "fail").contains("certificate"));
     Terminal::on_host(&world).mend("certificate", "fail");
-    world.host().reconfigure_agent(&[]);
     terminal.wait_for("agent/host-1", "pass");
     terminal.sh("cd ../pki; cp host-host-1.crt controller.crt; cp host-host-1.key controller.key");
     assert!(terminal.report().check("agent/host-1").is_null());
