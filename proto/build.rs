@@ -4,7 +4,7 @@ use std::{env, error::Error, fs, path::PathBuf};
 
 use prost::Message;
 
-const FILES: [&str; 2] = ["egress.proto", "labhost.proto"];
+const FILES: [&str; 3] = ["egress.proto", "labhost.proto", "tunnel.proto"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     for file in FILES {
@@ -18,6 +18,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let stored = "#[derive(serde::Serialize, serde::Deserialize)] #[serde(default)]";
     tonic_prost_build::configure()
         .btree_map(".")
+        .bytes("TunnelRequest.data")
+        .bytes("TunnelResponse.data")
         .message_attribute("LabSpec", stored)
         .message_attribute("Failure", stored)
         .compile_fds(descriptors)?;

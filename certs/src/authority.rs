@@ -93,7 +93,7 @@ impl Authority {
         params.use_authority_key_identifier_extension = true;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![match role {
-            Role::Controller => ExtendedKeyUsagePurpose::ClientAuth,
+            Role::Controller | Role::Gateway => ExtendedKeyUsagePurpose::ClientAuth,
             Role::Host(_) => ExtendedKeyUsagePurpose::ServerAuth,
         }];
         let key = KeyPair::generate()?;

@@ -1,7 +1,7 @@
 //! The private PKI between the platform and its lab hosts.
 //!
 //! A certificate's role is the DNS name it carries, so that rustls's own name check decides who a
-//! peer is. A host's certificate is good for serving only, and a controller's for dialling only.
+//! peer is. A host's certificate is good for serving only, and the others for dialling only.
 
 mod authority;
 mod role;

@@ -32,6 +32,8 @@ enum Command {
     Ca,
     /// Issue the certificate that the platform server, or grpcurl, dials agents with.
     Controller,
+    /// Issue the certificate that a gateway opens tunnels to labs with.
+    Gateway,
     /// Issue a lab host's certificate.
     Host {
         /// The host's lab_host_id.
@@ -63,6 +65,7 @@ fn run(Cli { dir, valid_for, command }: Cli) -> anyhow::Result<()> {
     let stem = match command {
         Command::Ca => Authority::create(&dir, expires(10 * YEAR)).map(|_| "ca".into())?,
         Command::Controller => issue(Role::Controller, &[])?,
+        Command::Gateway => issue(Role::Gateway, &[])?,
         Command::Host { id, address } => issue(Role::Host(id), &address)?,
     };
     println!("wrote {0}.crt and {0}.key", dir.join(stem).display());

@@ -8,6 +8,8 @@ pub(crate) const DOMAIN: &str = "rootnode.internal";
 pub enum Role {
     /// A platform server, or an operator with grpcurl. It may do anything on any host.
     Controller,
+    /// A gateway. It may open tunnels to running labs, and do nothing else.
+    Gateway,
     /// One lab host's agent.
     Host(HostId),
 }
@@ -17,6 +19,7 @@ impl Role {
     pub fn name(&self) -> String {
         match self {
             Self::Controller => format!("controller.{DOMAIN}"),
+            Self::Gateway => format!("gateway.{DOMAIN}"),
             Self::Host(id) => format!("{id}.host.{DOMAIN}"),
         }
     }
@@ -25,6 +28,7 @@ impl Role {
     pub fn file_stem(&self) -> String {
         match self {
             Self::Controller => "controller".into(),
+            Self::Gateway => "gateway".into(),
             Self::Host(id) => format!("host-{id}"),
         }
     }

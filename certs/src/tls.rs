@@ -1,4 +1,4 @@
-//! The rustls settings of both ends. Each end accepts one role from its CA, and nothing else.
+//! The rustls settings of both ends. Each end accepts only the roles it expects from its CA.
 
 use std::{
     path::{Path, PathBuf},
@@ -64,10 +64,10 @@ impl Files {
             .build()?
             .verify_server_cert(&chain[0], &chain[1..], &host.server_name()?, &[], UnixTime::now())
             .with_context(|| format!("{} is not usable", self.certificate.display()))?;
-        let controllers = OneRole::controllers(roots)?;
+        let callers = Callers::new(roots)?;
         let mut config = ServerConfig::builder_with_provider(provider())
             .with_protocol_versions(&[&TLS13])?
-            .with_client_cert_verifier(Arc::new(controllers))
+            .with_client_cert_verifier(Arc::new(callers))
             .with_single_cert(chain, self.private_key()?)
             .with_context(|| self.mismatch())?;
         config.alpn_protocols = vec![HTTP2.to_vec()];
@@ -80,7 +80,9 @@ impl Files {
     pub fn verify_controller(&self) -> anyhow::Result<()> {
         self.client()?;
         let chain = certificates(&self.certificate)?;
-        OneRole::controllers(self.roots()?)?
+        let path = self.certificate.display();
+        ensure!(Role::Controller.is_named_by(&chain[0]), "{path} is not a controller's");
+        Callers::new(self.roots()?)?
             .verify_client_cert(&chain[0], &chain[1..], UnixTime::now())
             .with_context(|| format!("{} is not usable", self.certificate.display()))?;
         Ok(())
@@ -119,6 +121,12 @@ impl Role {
     pub fn server_name(&self) -> anyhow::Result<ServerName<'static>> {
         Ok(self.name().try_into()?)
     }
+
+    /// Whether a certificate names this role. It says nothing of who signed it.
+    pub fn is_named_by(&self, certificate: &CertificateDer<'_>) -> bool {
+        let both = ParsedCertificate::try_from(certificate).ok().zip(self.server_name().ok());
+        both.is_some_and(|(parsed, name)| verify_server_name(&parsed, &name).is_ok())
+    }
 }
 
 fn provider() -> Arc<rustls::crypto::CryptoProvider> {
@@ -134,23 +142,20 @@ fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     Ok(all)
 }
 
-/// rustls accepts any client that the CA signed. This also demands one role's name.
+/// rustls accepts any client that the CA signed. This also demands a role that dials agents.
 #[derive(Debug)]
-struct OneRole {
+struct Callers {
     signed_by_ca: Arc<dyn ClientCertVerifier>,
-    name: ServerName<'static>,
 }
 
-impl OneRole {
-    fn controllers(roots: Arc<RootCertStore>) -> anyhow::Result<Self> {
-        Ok(Self {
-            signed_by_ca: WebPkiClientVerifier::builder_with_provider(roots, provider()).build()?,
-            name: Role::Controller.server_name()?,
-        })
+impl Callers {
+    fn new(roots: Arc<RootCertStore>) -> anyhow::Result<Self> {
+        let signed_by_ca = WebPkiClientVerifier::builder_with_provider(roots, provider()).build()?;
+        Ok(Self { signed_by_ca })
     }
 }
 
-impl ClientCertVerifier for OneRole {
+impl ClientCertVerifier for Callers {
     fn verify_client_cert(
         &self,
         end_entity: &CertificateDer<'_>,
@@ -158,7 +163,9 @@ impl ClientCertVerifier for OneRole {
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
         let verified = self.signed_by_ca.verify_client_cert(end_entity, intermediates, now)?;
-        verify_server_name(&ParsedCertificate::try_from(end_entity)?, &self.name)?;
+        if ![Role::Controller, Role::Gateway].iter().any(|role| role.is_named_by(end_entity)) {
+            return Err(rustls::CertificateError::NotValidForName.into());
+        }
         Ok(verified)
     }
 

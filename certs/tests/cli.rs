@@ -13,7 +13,9 @@ fn certs(dir: &Path, args: &[&str]) -> Result<(), String> {
 fn keys_are_private_and_a_host_certificate_serves_only_as_that_host() {
     let temp = tempfile::tempdir().unwrap();
     let dir = temp.path().join("pki");
-    for args in [&["ca"][..], &["controller"], &["host", "a", "--address", "127.0.0.1"]] {
+    for args in
+        [&["ca"][..], &["controller"], &["gateway"], &["host", "a", "--address", "127.0.0.1"]]
+    {
         certs(&dir, args).unwrap();
     }
     for (name, mode) in
@@ -26,6 +28,7 @@ fn keys_are_private_and_a_host_certificate_serves_only_as_that_host() {
     files.server(&host("a")).unwrap();
     let error = format!("{:#}", files.server(&host("b")).unwrap_err());
     assert!(error.contains("b.host.rootnode.internal"), "{error}");
+    Files::in_dir(&dir, &Role::Gateway).client().unwrap();
     Files::in_dir(&dir, &Role::Controller).server(&Role::Controller).unwrap_err();
 }
 

@@ -5,6 +5,7 @@ pub mod code;
 mod ids;
 pub mod ports;
 mod spec;
+pub mod tunnel;
 
 pub use ids::{HostId, InvalidId, LabId};
 pub use rootnode::{egress::v1 as egress, labhost::v1 as labhost};

@@ -1,4 +1,4 @@
-//! Accepts mTLS connections. A peer without a controller certificate never reaches gRPC.
+//! Accepts mTLS connections. A peer that is neither controller nor gateway never reaches gRPC.
 
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 

@@ -1,13 +1,23 @@
-//! The gRPC edge: the `LabHost` service, with reflection and the standard health service.
+//! The gRPC edge: the `LabHost` and `Tunnel` services, with reflection and the standard health
+//! service. A gateway may call `Tunnel` alone.
 
 mod listener;
 mod service;
+mod tunnel;
 mod watch;
 
 use std::{sync::Arc, time::Duration};
 
 pub use listener::Listener;
-use rootnode_proto::labhost::lab_host_server::{LabHostServer, SERVICE_NAME};
+use rootnode_certs::Role;
+use rootnode_proto::{
+    labhost::{
+        lab_host_server::{LabHostServer, SERVICE_NAME},
+        tunnel_server::{self, TunnelServer},
+    },
+    tunnel::{CONNECTION_WINDOW, MAX_MESSAGE_BYTES, STREAM_WINDOW},
+};
+use tonic::{Request, Status, service::interceptor::InterceptedService};
 use tonic_health::{ServingStatus, server::HealthReporter};
 
 use crate::host::Host;
@@ -23,19 +33,37 @@ pub async fn serve(listener: Listener, host: Arc<Host>) -> anyhow::Result<()> {
             .register_encoded_file_descriptor_set(rootnode_proto::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
             .with_service_name(SERVICE_NAME)
+            .with_service_name(tunnel_server::SERVICE_NAME)
             .with_service_name(tonic_health::pb::health_server::SERVICE_NAME)
     };
     tracing::info!(host = %host.settings.host_id, "listening on {}", listener.address()?);
+    let tunnels = TunnelServer::new(tunnel::Service(host.clone()));
     tonic::transport::Server::builder()
+        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .max_frame_size(MAX_MESSAGE_BYTES as u32)
         .http2_keepalive_interval(Some(KEEPALIVE))
         .http2_keepalive_timeout(Some(KEEPALIVE))
-        .add_service(health)
-        .add_service(reflection().build_v1()?)
-        .add_service(reflection().build_v1alpha()?)
-        .add_service(LabHostServer::new(service::Service(host)))
+        .add_service(for_controllers(health))
+        .add_service(for_controllers(reflection().build_v1()?))
+        .add_service(for_controllers(reflection().build_v1alpha()?))
+        .add_service(for_controllers(LabHostServer::new(service::Service(host))))
+        .add_service(tunnels.max_decoding_message_size(MAX_MESSAGE_BYTES))
         .serve_with_incoming(listener.connections())
         .await?;
     Ok(())
+}
+
+type Check = fn(Request<()>) -> Result<Request<()>, Status>;
+
+fn for_controllers<S>(service: S) -> InterceptedService<S, Check> {
+    InterceptedService::new(service, |request| {
+        let chain = request.peer_certs().unwrap_or_default();
+        if chain.first().is_some_and(|certificate| Role::Controller.is_named_by(certificate)) {
+            return Ok(request);
+        }
+        Err(Status::permission_denied("this call needs a controller certificate"))
+    })
 }
 
 async fn report_health(reporter: HealthReporter, host: Arc<Host>) {
