@@ -31,6 +31,8 @@ templates:
     stop_grace: 10s
     idle_after: 30m
     abandoned_after: 2h
+    # An open tab posts this every 10 s. It also polls the health path, which never counts.
+    ignore_activity: [/api/scenarios/*/time]
     # Docker's resolver is on loopback, for which k3s would give pods 8.8.8.8.
     env:
       K3S_RESOLV_CONF: /etc/rootnode/resolv.conf

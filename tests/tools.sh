@@ -4,21 +4,37 @@
 # shellcheck source=deploy/packages.sh
 . deploy/packages.sh
 need shellcheck:shellcheck dnsmasq:dnsmasq-base docker-registry:docker-registry squid:squid \
-  mkfs.btrfs:btrfs-progs iptables:iptables openssl:openssl jq:jq
+  mkfs.btrfs:btrfs-progs iptables:iptables openssl:openssl jq:jq chromium:chromium
 
-# Debian and Ubuntu have no grpcurl.
 tools=$(realpath -m "${CARGO_TARGET_DIR:-target}/tools")
-export PATH="$PATH:$tools/bin"
-if ! command -v grpcurl >/dev/null; then
-  echo "Installing grpcurl into $tools" >&2
+
+# need_unpackaged PROGRAM installs one that Debian lacks, if it is missing: from conda-forge where
+# there is a micromamba, and otherwise by calling `fetch_PROGRAM DIR`, which fills DIR/bin.
+need_unpackaged() {
+  local dir="$tools/$1"
+  export PATH="$PATH:$dir/bin"
+  ! command -v "$1" >/dev/null || return 0
+  echo "Installing $1 into $dir" >&2
   if command -v micromamba >/dev/null; then
-    micromamba create -y -q -p "$tools" -c conda-forge grpcurl >&2
+    micromamba create -y -q -p "$dir" -c conda-forge "$1" >&2
   else
-    mkdir -p "$tools/bin"
-    curl -fsSL "https://github.com/fullstorydev/grpcurl/releases/download/v1.9.3/grpcurl_1.9.3_linux_$(uname -m | sed s/aarch64/arm64/).tar.gz" |
-      tar -xz -C "$tools/bin" grpcurl
+    mkdir -p "$dir/bin"
+    "fetch_${1//-/_}" "$dir" >&2
   fi
-fi
+}
+
+fetch_grpcurl() {
+  curl -fsSL "https://github.com/fullstorydev/grpcurl/releases/download/v1.9.3/grpcurl_1.9.3_linux_$(uname -m | sed s/aarch64/arm64/).tar.gz" |
+    tar -xz -C "$1/bin" grpcurl
+}
+
+fetch_ttyd() {
+  curl -fsSL -o "$1/bin/ttyd" "https://github.com/tsl0922/ttyd/releases/download/1.7.7/ttyd.$(uname -m)"
+  chmod +x "$1/bin/ttyd"
+}
+
+need_unpackaged grpcurl
+need_unpackaged ttyd
 
 # Cargo builds as you. What it then runs makes namespaces, and needs root.
 cargo_as_root() {

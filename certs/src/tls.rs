@@ -150,7 +150,8 @@ struct Callers {
 
 impl Callers {
     fn new(roots: Arc<RootCertStore>) -> anyhow::Result<Self> {
-        let signed_by_ca = WebPkiClientVerifier::builder_with_provider(roots, provider()).build()?;
+        let signed_by_ca =
+            WebPkiClientVerifier::builder_with_provider(roots, provider()).build()?;
         Ok(Self { signed_by_ca })
     }
 }

@@ -9,7 +9,7 @@ use rootnode_certs::{Role, tls};
 use rootnode_proto::labhost::lab_host_client::LabHostClient;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
-use tonic::transport::Channel;
+use tonic::transport::{self, Channel};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(3);
 /// For any one call. A probe may itself take 10 s.
@@ -79,12 +79,25 @@ impl Address {
         })
     }
 
-    /// Reads the certificate files anew each time, so a replaced one needs no restart.
+    fn parsed_endpoint(&self) -> anyhow::Result<Endpoint> {
+        self.endpoint.parse().map_err(anyhow::Error::msg).context("endpoint")
+    }
+
     pub async fn connect(&self) -> anyhow::Result<Agent> {
-        let Endpoint(uri) =
-            self.endpoint.parse().map_err(anyhow::Error::msg).context("endpoint")?;
+        // A row with a Docker URL has no certificate paths either, and the URL is what to fix first.
+        self.parsed_endpoint()?;
+        Ok(LabHostClient::new(self.channel(&self.tls_files()?, |http2| http2).await?))
+    }
+
+    /// Reads the certificate files anew each time, so a replaced one needs no restart.
+    pub async fn channel(
+        &self,
+        identity: &tls::Files,
+        tune: impl FnOnce(transport::Endpoint) -> transport::Endpoint,
+    ) -> anyhow::Result<Channel> {
+        let Endpoint(uri) = self.parsed_endpoint()?;
         let name = Role::Host(self.lab_host_id.parse()?).server_name()?;
-        let tls = TlsConnector::from(Arc::new(self.tls_files()?.client()?));
+        let tls = TlsConnector::from(Arc::new(identity.client()?));
         let dial = async {
             let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
             let stream = TcpStream::connect((host, uri.port_u16().unwrap_or(DEFAULT_PORT))).await?;
@@ -100,12 +113,12 @@ impl Address {
         // another: whoever reconnects must compare the host's listing first.
         let mut stream = Some(TokioIo::new(stream));
         let once = move |_| std::future::ready(stream.take().context("the connection closed"));
-        let channel = Channel::from_static("http://agent")
+        let channel = tune(Channel::from_static("http://agent"))
             .origin(uri)
             .timeout(CALL_DEADLINE)
             .connect_with_connector(tower::service_fn(once))
             .await?;
-        Ok(LabHostClient::new(channel))
+        Ok(channel)
     }
 }
 

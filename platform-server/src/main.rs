@@ -5,6 +5,7 @@ mod agent;
 mod api;
 mod config;
 mod doctor;
+mod gateway;
 mod lifecycle;
 mod placement;
 mod report;
@@ -29,12 +30,15 @@ enum Command {
     Serve(Settings),
     /// Check the platform and every lab host, and say how to fix what is wrong.
     Doctor(doctor::Command),
+    /// Open students' links, and carry their traffic to their labs.
+    Gateway(gateway::Settings),
 }
 
 fn main() -> ExitCode {
     match Command::parse() {
         Command::Serve(settings) => rootnode_service::run(serve(settings)),
         Command::Doctor(command) => command.run(),
+        Command::Gateway(settings) => rootnode_service::run(gateway::run(settings)),
     }
 }
 
@@ -45,7 +49,7 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
     let listener = TcpListener::bind(settings.listen).await;
     let listener = listener.with_context(|| format!("listening on {}", settings.listen))?;
 
-    let store = Store::new(&settings.database_url)?;
+    let store = Store::new(&settings.database_url)?.linking_to(settings.gateway_url);
     store.migrate().await?;
     store.seed_hosts(&hosts).await?;
     tracing::info!("listening on {}", listener.local_addr()?);

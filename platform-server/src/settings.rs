@@ -5,6 +5,8 @@ use std::{env, net::SocketAddr, path::PathBuf};
 use anyhow::{Context, ensure};
 use secrecy::SecretString;
 
+use crate::config::GatewayUrl;
+
 /// 96 bits as base64. The key guards the power to start privileged containers.
 const MIN_KEY_LEN: usize = 16;
 
@@ -22,6 +24,9 @@ pub struct Settings {
     /// A file that holds the API key. Without it, the key is read from ROOTNODE_KEY.
     #[arg(long, env = "ROOTNODE_KEY_FILE")]
     pub key_file: Option<PathBuf>,
+    /// The gateway's public address, such as https://labs.example.org. Without it, `url` is null.
+    #[arg(long, env = "ROOTNODE_GATEWAY_URL")]
+    pub gateway_url: Option<GatewayUrl>,
 }
 
 impl Settings {

@@ -27,9 +27,11 @@ fn the_dev_stack_runs_a_lab_restarts_what_dies_and_cleans_up() {
     let api = start(&[]);
     let demo = items(api.get("/environments")).remove(0);
     let printed = until("the hints", || machine.log("dev"), |log| log.contains("Ctrl-C"));
-    let link =
-        printed.split_whitespace().find(|word| word.contains(text(&demo["internal_ip"]))).unwrap();
-    assert!(machine.sh(&format!("curl -fsS {link}")).contains("Stand-in lab"));
+    let (link, token) = (text(&demo["url"]), text(&demo["routing_token"]));
+    assert!(printed.contains(link), "{printed}");
+    let visit = format!("curl -fsSL -H 'X-Routing-Token: {token}' {link}");
+    assert!(machine.sh(&visit).contains("Stand-in lab"));
+    assert!(!fs::read_to_string(dir.join("log/gateway.log")).unwrap().contains("WARN"));
     let hint: Vec<_> = printed.lines().filter(|line| line.starts_with("  ")).collect();
     assert!(machine.sh(&hint.join("\n")).contains(r#""status":"running""#));
     let listed = machine.sh(&format!(
@@ -39,7 +41,7 @@ fn the_dev_stack_runs_a_lab_restarts_what_dies_and_cleans_up() {
     ));
     assert!(listed.starts_with("2\n") && listed.contains("LabHost"), "{listed}");
 
-    for name in ["postgres", "platform-server", "labhost-agent", "egress-proxy"] {
+    for name in ["postgres", "platform-server", "gateway", "labhost-agent", "egress-proxy"] {
         let pid = || fs::read_to_string(dir.join(format!("run/{name}.pid"))).unwrap();
         let before = pid();
         machine.sh(&format!("kill -9 {before}"));
@@ -47,6 +49,7 @@ fn the_dev_stack_runs_a_lab_restarts_what_dies_and_cleans_up() {
     }
     api.wait_until_healthy();
     assert_eq!(api.act(&demo, "reset").expect(200)["status"], "running");
+    until_ok("the link", || machine.try_sh(&visit));
 
     let policy = dir.join("config/resource-policy.yaml");
     fs::write(&policy, "templates: { mine: { image: rootnode-standin } }").unwrap();

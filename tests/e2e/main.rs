@@ -11,6 +11,7 @@ mod egress;
 mod fault_matrix;
 mod faults;
 mod firewall;
+mod gateway;
 mod invariants;
 mod lifecycle;
 mod limits;

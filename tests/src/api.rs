@@ -31,6 +31,12 @@ impl Reply {
         self.body
     }
 
+    #[track_caller]
+    pub fn header(&self, name: &str) -> &str {
+        let value = self.headers.get(name).and_then(|value| value.to_str().ok());
+        value.unwrap_or_else(|| panic!("no {name} in {self:?}"))
+    }
+
     /// Checks that this is a whole problem document with this status and code.
     #[track_caller]
     pub fn problem(self, status: u16, code: &str) -> Value {
@@ -61,6 +67,7 @@ impl Api {
     pub fn new(url: &str, key: &str, network: Option<Arc<Network>>) -> Self {
         let config = ureq::Agent::config_builder()
             .proxy(None)
+            .max_redirects(0)
             .http_status_as_error(false)
             .timeout_global(Some(Duration::from_secs(240)));
         let headers = vec![("X-Provisioner-Key".into(), key.into())];

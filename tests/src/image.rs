@@ -1,6 +1,6 @@
 //! Builds the stand-in lab image from this machine's files, so that no registry is needed.
 
-use std::{collections::BTreeSet, io, path::Path};
+use std::{collections::BTreeMap, io, path::Path};
 
 use tar::{Builder, EntryType, Header};
 
@@ -24,7 +24,7 @@ pub fn root_files(programs: &[&str]) -> anyhow::Result<Vec<u8>> {
         tar.append_data(&mut header(EntryType::Directory, mode), dir, io::empty())?;
     }
     let server = build_dir().join("standin-lab");
-    let mut libraries = BTreeSet::new();
+    let mut libraries = BTreeMap::new();
     for program in programs.iter().map(Path::new).chain([Path::new("/bin/busybox"), &server]) {
         tar.append_path_with_name(
             program,
@@ -32,12 +32,17 @@ pub fn root_files(programs: &[&str]) -> anyhow::Result<Vec<u8>> {
         )?;
         // It fails for a static program, which needs nothing.
         let listed = run(&mut command("ldd", [program])).unwrap_or_default();
-        libraries.extend(
-            listed.split_whitespace().filter_map(|word| word.strip_prefix('/')).map(String::from),
-        );
+        for library in listed.split_whitespace().filter(|word| word.starts_with('/')) {
+            // A program from conda-forge looks for its own libraries in `../lib`.
+            let place = match library.rsplit_once("./") {
+                Some((_, rest)) => format!("lib/{}", rest.trim_start_matches("lib/")),
+                None => library[1..].to_owned(),
+            };
+            libraries.insert(place, library.to_owned());
+        }
     }
-    for library in libraries {
-        tar.append_path_with_name(Path::new("/").join(&library), &library)?;
+    for (place, library) in libraries {
+        tar.append_path_with_name(library, place)?;
     }
     for applet in
         run(&mut command("/bin/busybox", ["--list"]))?.lines().filter(|name| *name != "busybox")

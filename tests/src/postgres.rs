@@ -50,6 +50,20 @@ pub fn url(password: &str, port: u16, database: &str) -> String {
     format!("postgres://rootnode:{password}@127.0.0.1:{port}/{database}")
 }
 
+/// Makes the gateway's role anew in a migrated database, as docs/gateway.md does.
+pub fn gateway_role(password: &str) -> String {
+    format!(
+        "DO $$ BEGIN CREATE ROLE rootnode_gateway; EXCEPTION WHEN duplicate_object THEN END $$;
+         ALTER ROLE rootnode_gateway LOGIN PASSWORD '{password}';
+         GRANT EXECUTE ON FUNCTION gateway_routes, gateway_issue_ticket, gateway_redeem_ticket,
+           gateway_record_activity TO rootnode_gateway"
+    )
+}
+
+pub fn gateway_url(password: &str, port: u16, database: &str) -> String {
+    url(password, port, database).replacen("//rootnode:", "//rootnode_gateway:", 1)
+}
+
 /// A client program such as `psql`, connected through the socket.
 pub fn client(name: &str, dir: &Path, port: u16) -> anyhow::Result<Command> {
     let mut client = command(program(name)?, ["-Urootnode", "-p", &port.to_string(), "-h"]);

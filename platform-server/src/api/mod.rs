@@ -8,6 +8,7 @@ mod fleet;
 mod idle;
 mod operations;
 mod problem;
+mod token;
 mod wait;
 
 use std::{sync::Arc, time::Duration};
@@ -34,7 +35,7 @@ use utoipa::openapi::{
 };
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use self::problem::Problem;
+pub use self::problem::Problem;
 use crate::{config::Policy, store::Store};
 
 const KEY_HEADER: &str = "X-Provisioner-Key";
@@ -72,6 +73,7 @@ fn router(app: Arc<App>) -> anyhow::Result<Router> {
         .routes(routes!(operations::suspend))
         .routes(routes!(operations::resume))
         .routes(routes!(environments::events))
+        .routes(routes!(token::rotate_token))
         .routes(routes!(idle::activity))
         .routes(routes!(idle::extend))
         .routes(routes!(diagnose::probe))

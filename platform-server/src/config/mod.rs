@@ -1,8 +1,11 @@
 //! The files that an operator edits.
 
+mod gateway_url;
 mod hosts;
+pub mod path_pattern;
 mod policy;
 mod yaml;
 
+pub use gateway_url::{GatewayUrl, Site};
 pub use hosts::{SeededHost, seeded_hosts};
 pub use policy::{Policy, Template};

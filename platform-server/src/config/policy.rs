@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use rootnode_proto::labhost::LabSpec;
 use serde::Deserialize;
 
-use super::yaml;
+use super::{path_pattern, yaml};
 
 const MINUTE: Duration = Duration::from_secs(60);
 /// Keeps every date that is computed from a setting within PostgreSQL's range.
@@ -23,6 +23,7 @@ pub struct Template {
     pub canary_command: Vec<String>,
     pub teardown_budget: Duration,
     pub idle: IdleRules,
+    pub ignore_activity: Vec<String>,
 }
 
 #[derive(Clone, Copy)]
@@ -61,6 +62,7 @@ struct TemplateKeys {
     files: BTreeMap<String, String>,
     proxy_env: bool,
     allow: Vec<String>,
+    ignore_activity: Vec<String>,
     #[serde(with = "humantime_serde")]
     startup_budget: Duration,
     #[serde(with = "humantime_serde")]
@@ -106,6 +108,7 @@ impl Default for TemplateKeys {
             files: BTreeMap::new(),
             proxy_env: true,
             allow: Vec::new(),
+            ignore_activity: Vec::new(),
             startup_budget: 10 * MINUTE,
             teardown_budget: Template::TEARDOWN_BUDGET,
             stop_grace: Duration::from_secs(10),
@@ -174,6 +177,9 @@ impl Template {
         if keys.health.path.is_empty() && !keys.health.contains.is_empty() {
             return Err(("health", "needs a path for `contains` to look in".into()));
         }
+        for pattern in &keys.ignore_activity {
+            path_pattern::check(pattern).map_err(|problem| ("ignore_activity", problem))?;
+        }
         let ms = |duration: Duration| duration.as_millis().try_into().unwrap_or(u64::MAX);
         let spec = LabSpec {
             image: keys.image,
@@ -202,7 +208,8 @@ impl Template {
         spec.validate().map_err(|error| (error.key, error.problem))?;
         let TemplateKeys { idle_after, abandoned_after, max_lifetime, teardown_budget, .. } = keys;
         let idle = IdleRules { idle_after, abandoned_after, max_lifetime };
-        Ok(Self { spec, canary_command: keys.canary_command, teardown_budget, idle })
+        let TemplateKeys { canary_command, ignore_activity, .. } = keys;
+        Ok(Self { spec, canary_command, teardown_budget, idle, ignore_activity })
     }
 }
 
@@ -242,6 +249,7 @@ mod tests {
             ("abandoned_after: 0s", "templates.a.abandoned_after"),
             ("files: { etc/x: y }", "templates.a.files"),
             ("allow: ['*.example.org']", "templates.a.allow"),
+            ("ignore_activity: [api/time]", "templates.a.ignore_activity"),
             ("health: { contains: up }", "templates.a.health"),
         ] {
             let error = error(&format!("templates:\n  a:\n    image: x\n    {line}\n    pids: 9"));

@@ -14,7 +14,7 @@ use crate::config::Template;
 const TOKEN_LEN: usize = 43;
 
 /// `rand::rng` is ChaCha12, seeded by the operating system.
-fn routing_token() -> String {
+pub(super) fn routing_token() -> String {
     Alphanumeric.sample_string(&mut rand::rng(), TOKEN_LEN)
 }
 

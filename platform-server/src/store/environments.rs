@@ -87,9 +87,15 @@ pub struct Filter<'a> {
 }
 
 impl Store {
+    fn linked(&self, environment: Environment) -> Environment {
+        let url = self.gateway.as_ref().map(|gateway| gateway.link(&environment.routing_token));
+        Environment { url, ..environment }
+    }
+
     pub async fn environment(&self, id: Uuid) -> Result<Environment> {
         let query = sqlx::query_as(select_environments!("WHERE environment_id = $1"));
-        one(query.bind(id).fetch_optional(&self.pool)).await?.ok_or(Error::NotFound)
+        let found = one(query.bind(id).fetch_optional(&self.pool)).await?;
+        Ok(self.linked(found.ok_or(Error::NotFound)?))
     }
 
     /// Oldest first.
@@ -111,7 +117,8 @@ impl Store {
             sql.push_bind(after).push(")");
         }
         sql.push(" ORDER BY created_at, environment_id LIMIT ").push_bind(i64::from(filter.limit));
-        one(sql.build_query_as().fetch_all(&self.pool)).await
+        let found = one(sql.build_query_as().fetch_all(&self.pool)).await?;
+        Ok(found.into_iter().map(|environment| self.linked(environment)).collect())
     }
 
     /// Oldest first.

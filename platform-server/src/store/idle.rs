@@ -20,11 +20,7 @@ const REAPER: &str = "reaper";
 const OUTAGE: Duration = Duration::from_secs(5);
 
 pub(super) async fn restart_clock(connection: &mut PgConnection, id: Uuid) -> Result<()> {
-    let update = sqlx::query(
-        "UPDATE environments SET last_active_at = clock_timestamp(), outage = '0', idle_warned = false
-         WHERE environment_id = $1",
-    );
-    update.bind(id).execute(connection).await?;
+    sqlx::query("SELECT restart_clock($1)").bind(id).execute(connection).await?;
     Ok(())
 }
 
@@ -40,7 +36,7 @@ pub(super) async fn credit_outage(connection: &mut PgConnection, host: &str) -> 
 }
 
 impl Store {
-    async fn lock_live(&self, id: Uuid) -> Result<Locked> {
+    pub(super) async fn lock_live(&self, id: Uuid) -> Result<Locked> {
         let locked = Locked::open(self.pool.begin().await?, id).await?;
         match locked.status {
             Status::Destroying | Status::Destroyed => Err(Error::Illegal(locked.status)),

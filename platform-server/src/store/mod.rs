@@ -6,6 +6,7 @@
 mod create;
 mod egress;
 mod environments;
+mod gateway;
 mod hosts;
 mod idle;
 mod inspect;
@@ -23,6 +24,7 @@ use anyhow::Context;
 pub use create::NewEnvironment;
 pub use egress::{FleetRefusal, RefusalCount};
 pub use environments::{Environment, Event, Filter};
+pub use gateway::Route;
 pub use inspect::Migrations;
 pub use orphans::Orphan;
 pub use outcome::{Outcome, Ticket};
@@ -36,7 +38,7 @@ use tokio::sync::broadcast;
 use uuid::Uuid;
 pub use wake::Wake;
 
-use crate::lifecycle::Status;
+use crate::{config::GatewayUrl, lifecycle::Status};
 
 /// PostgreSQL allows 100 by default, and several servers share them.
 const CONNECTIONS: u32 = 16;
@@ -73,6 +75,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub struct Store {
     pool: PgPool,
     wakes: broadcast::Sender<Wake>,
+    gateway: Option<GatewayUrl>,
 }
 
 async fn in_time<T>(operation: impl Future<Output = Result<T>>) -> Result<T> {
@@ -101,7 +104,7 @@ impl Store {
             .max_connections(CONNECTIONS)
             .acquire_timeout(ACQUIRE_DEADLINE)
             .connect_lazy_with(options);
-        Ok(Self { pool, wakes: broadcast::Sender::new(wake::BACKLOG) })
+        Ok(Self { pool, wakes: broadcast::Sender::new(wake::BACKLOG), gateway: None })
     }
 
     async fn own_connection(&self) -> Result<PgConnection> {

@@ -55,6 +55,10 @@ impl Store {
         Subscription { wanted, wakes: self.wakes.subscribe() }
     }
 
+    pub fn subscribe_to_all(&self) -> broadcast::Receiver<Wake> {
+        self.wakes.subscribe()
+    }
+
     /// Passes notifications to subscribers until the connection fails.
     pub async fn listen(&self) -> Result<()> {
         let mut listener = one(PgListener::connect_with(&self.pool)).await?;

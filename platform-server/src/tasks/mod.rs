@@ -29,7 +29,7 @@ pub async fn run(store: Store, policy: LiveFile<Policy>) -> anyhow::Result<()> {
 }
 
 /// Runs `attempt` again whenever it ends. An error that repeats at once is logged once.
-async fn repeat<F>(name: &str, mut attempt: impl FnMut() -> F)
+pub async fn repeat<F>(name: &str, mut attempt: impl FnMut() -> F)
 where
     F: Future<Output = anyhow::Result<()>>,
 {

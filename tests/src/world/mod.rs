@@ -3,6 +3,8 @@
 //! `outside` holds the LAN's bridge, and plays the trusted LAN, the resolver and the internet.
 //! Unless a test says otherwise, the platform drops every connection that a lab host opens to it.
 
+mod browser;
+mod gateway;
 mod lab_host;
 mod machine;
 mod platform;
@@ -14,6 +16,8 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+pub use browser::Browser;
+pub use gateway::{GATEWAY_PORT, GATEWAY_URL, Socket, Visitor, converse, lab_hostname};
 pub use lab_host::{Daemon, LabHost};
 pub use machine::{Machine, Network};
 pub use platform::{DATABASE, KEY, Platform};

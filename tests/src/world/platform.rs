@@ -9,7 +9,7 @@ use crate::{api::Api, command::command, postgres, wait::until_ok};
 
 pub const KEY: &str = "a-key-for-the-sealed-world";
 const PASSWORD: &str = "a-database-password";
-const POSTGRES_PORT: u16 = 5432;
+pub(super) const POSTGRES_PORT: u16 = 5432;
 pub const DATABASE: &str = "rootnode";
 
 pub struct Platform {
@@ -82,6 +82,7 @@ impl Platform {
         server
             .env("DATABASE_URL", self.database_url())
             .env("ROOTNODE_KEY", KEY)
+            .env("ROOTNODE_GATEWAY_URL", super::GATEWAY_URL)
             .env("ROOTNODE_CONFIG_DIR", self.config(""))
             .env("SENTINEL", SENTINEL);
         server

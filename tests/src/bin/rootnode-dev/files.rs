@@ -63,7 +63,7 @@ impl Files {
     fn issue_certificates(&self) -> anyhow::Result<()> {
         let (pki, expires) =
             (self.dir.join("pki"), SystemTime::now() + Duration::from_secs(365 * 86400));
-        let roles = [Role::Controller, Role::Host(HOST_ID.parse()?)];
+        let roles = [Role::Controller, Role::Gateway, Role::Host(HOST_ID.parse()?)];
         let stems = roles.iter().map(Role::file_stem).chain(["ca".into()]);
         let files: Vec<_> = stems
             .flat_map(|stem| ["crt", "key"].map(|e| pki.join(format!("{stem}.{e}"))))

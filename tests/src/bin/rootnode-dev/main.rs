@@ -62,10 +62,9 @@ fn demo(stack: &Stack) -> anyhow::Result<()> {
         reply = api.try_send("POST", &rootnode_tests::api::path(&reply.body, "/resume"), "")?;
     }
     let lab = reply.body;
-    let address = lab["internal_ip"].as_str().filter(|_| lab["status"] == "running");
-    let address =
-        address.with_context(|| format!("the demo lab failed: {}", text(&lab["detail"])))?;
-    println!("A demo lab is running: http://{address}:{}/", lab["internal_port"]);
+    let link = lab["url"].as_str().filter(|_| lab["status"] == "running");
+    let link = link.with_context(|| format!("the demo lab failed: {}", text(&lab["detail"])))?;
+    println!("A demo lab is running: {link}");
     println!("Make another:\n  . {}", stack.files.dir.join("env").display());
     println!(
         r#"  curl -H "X-Provisioner-Key: $ROOTNODE_KEY" -d '{{"student_id":"s1"}}' $ROOTNODE_URL/environments"#

@@ -12,4 +12,5 @@ templates:
     storage_mb: 1024
     health: { path: /api/health, contains: is running }
     startup_budget: 1m
+    ignore_activity: [/api/scenarios/*/time]
     # env: { BOOT_DELAY_MS: 30000 } # boots as slowly as the real one

@@ -33,6 +33,7 @@ pub struct Stack {
     docker_host: String,
     api_port: u16,
     agent_port: u16,
+    gateway_port: u16,
     postgres_port: u16,
 }
 
@@ -59,6 +60,7 @@ impl Stack {
             password: files::secret(&files.dir, "password")?,
             docker_host: env::var("DOCKER_HOST").unwrap_or_else(|_| DEFAULT_DOCKER.into()),
             agent_port: port(7443)?,
+            gateway_port: port(7081)?,
             postgres_port: port(7432)?,
             api_port,
             key,
@@ -110,13 +112,47 @@ impl Stack {
         server
             .arg(dir.join("config"))
             .args(["--listen", &format!("127.0.0.1:{}", self.api_port)])
+            .args(["--gateway-url", &self.gateway_url()])
             .envs([("DATABASE_URL", self.database_url()), ("ROOTNODE_KEY", self.key.clone())]);
         self.supervisor.start("platform-server", &server)?;
         self.supervisor.wait_for(|| {
             let health = self.api.try_send("GET", "/health", "")?;
             ensure!(health.status == 200, "{}", health.body["detail"]);
             Ok(())
-        })
+        })?;
+        self.start_gateway()
+    }
+
+    /// Browsers and curl take every name under `localhost` for loopback.
+    fn gateway_url(&self) -> String {
+        format!("http://lab.localhost:{}", self.gateway_port)
+    }
+
+    /// After the server, whose migrations make what the gateway's role is granted.
+    fn start_gateway(&mut self) -> anyhow::Result<()> {
+        let (dir, view, port) = (&self.files.dir, &self.files.view, self.postgres_port);
+        let password = files::secret(dir, "gateway-password")?;
+        postgres::sql(
+            &view.join("postgres"),
+            port,
+            "postgres",
+            &postgres::gateway_role(&password),
+        )?;
+        let listen = format!("127.0.0.1:{}", self.gateway_port);
+        let mut gateway =
+            command(view.join("bin/platform-server"), ["gateway", "--listen", &listen]);
+        gateway
+            .args(["--gateway-url", &self.gateway_url(), "--pki-dir"])
+            .arg(dir.join("pki"))
+            // A load test on one machine has few labs to spread its sockets over.
+            .arg("--connections-per-lab=4096")
+            .env(
+                "ROOTNODE_GATEWAY_DATABASE_URL",
+                postgres::gateway_url(&password, port, "postgres"),
+            );
+        self.supervisor.start("gateway", &gateway)?;
+        let visitor = Api::new(&format!("http://{listen}"), "", None);
+        self.supervisor.wait_for(|| visitor.try_send("GET", "/", "")).map(drop)
     }
 
     fn docker(&self, args: &[&str]) -> anyhow::Result<String> {

@@ -3,6 +3,7 @@
 //! root shell without authentication, and progress is a file in `/data` that opens on first use.
 
 mod shell;
+mod traffic;
 
 use std::{env, fs, path::Path, process::ExitCode, time::Duration};
 
@@ -75,6 +76,7 @@ fn routes() -> Router {
                 .post(async move |body: String| saved(fs::write(PROGRESS, body))),
         )
         .route("/shell-ws", get(shell::open))
+        .nest("/test", traffic::routes())
 }
 
 async fn health() -> Json<Value> {

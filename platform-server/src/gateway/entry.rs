@@ -1,0 +1,113 @@
+//! Decides what a request gets: a ticket for its link, a cookie for its ticket, its lab, or a page.
+
+use std::sync::Arc;
+
+use axum::response::{Redirect, Response};
+use http::{HeaderMap, Method, header};
+use uuid::Uuid;
+
+use super::{
+    Gateway,
+    credentials::{self, Credential},
+    origin,
+    pages::{self, Page},
+    proxy::{self, Request},
+    routes::Followed,
+};
+use crate::{
+    config::{GatewayUrl, Site},
+    lifecycle::Status,
+};
+
+/// The one path on a lab's hostname that is ours. The ticket follows it.
+const ENTER_PATH: &str = "/.rootnode/enter/";
+
+pub type Answer<T = Response> = Result<T, &'static Page>;
+
+pub async fn answer(gateway: &Gateway, request: Request) -> Response {
+    let accept = request.headers().get(header::ACCEPT).and_then(|accept| accept.to_str().ok());
+    let html = accept.is_some_and(|accept| accept.contains("text/html"));
+    let site = host(request.headers()).and_then(|host| gateway.settings.gateway_url.site(host));
+    let (answer, environment) = match site {
+        // A proxy request names a second host beside its `Host`.
+        _ if request.uri().authority().is_some() || request.method() == Method::CONNECT => {
+            (Err(&pages::UNSUPPORTED), None)
+        }
+        None => (Err(&pages::UNKNOWN), None),
+        Some(Site::Links) => (open_link(gateway, request.uri().path()).await, None),
+        Some(Site::Lab(id)) => (visit(gateway, id, request).await, Some(id)),
+    };
+    answer.unwrap_or_else(|page| page.render(html, environment))
+}
+
+fn host(headers: &HeaderMap) -> Option<&str> {
+    let mut hosts = headers.get_all(header::HOST).iter();
+    hosts.next().filter(|_| hosts.next().is_none())?.to_str().ok()
+}
+
+async fn open_link(gateway: &Gateway, path: &str) -> Answer {
+    let token = path.strip_prefix(GatewayUrl::LINK_PATH).map(|rest| rest.trim_end_matches('/'));
+    let token = token.filter(|token| credentials::is_well_formed(token)).ok_or(&pages::UNKNOWN)?;
+    let ticket = credentials::new_ticket();
+    let digest = credentials::digest(ticket.as_bytes());
+    match gateway.routes.ask(|store| store.issue_ticket(token, digest.as_ref())).await? {
+        None => Err(&pages::UNKNOWN),
+        Some((_, Status::Destroying | Status::Destroyed)) => Err(&pages::ENDED),
+        Some((id, _)) => {
+            let origin = gateway.settings.gateway_url.lab_origin(id);
+            Ok(pages::private(Redirect::to(&format!("{origin}{ENTER_PATH}{ticket}"))))
+        }
+    }
+}
+
+async fn visit(gateway: &Gateway, id: Uuid, request: Request) -> Answer {
+    let foreign =
+        origin::is_foreign(request.headers(), &gateway.settings.gateway_url.lab_origin(id));
+    if let Some(ticket) = request.uri().path().strip_prefix(ENTER_PATH) {
+        return enter(gateway, id, ticket, foreign).await;
+    }
+    if foreign {
+        return Err(&pages::FOREIGN);
+    }
+    // A service worker would see tickets, and would outlive a reset in the student's browser.
+    if request.headers().contains_key("service-worker") {
+        return Err(&pages::UNSUPPORTED);
+    }
+    let credential = Credential::of(request.headers()).ok_or(&pages::LINK_NEEDED)?;
+    let admit = |followed: Option<Arc<Followed>>| -> Answer<Arc<Followed>> {
+        let followed = followed.filter(|followed| credential.opens(&followed.route));
+        let followed = followed.ok_or(&pages::LINK_NEEDED)?;
+        Page::of(followed.route.status).map_or(Ok(followed), Err)
+    };
+    // Only a yes is taken from memory, so a caller who has just resumed or rotated is let in.
+    let mut followed = match admit(gateway.routes.remembered(id)) {
+        Ok(followed) => followed,
+        Err(_) => admit(gateway.routes.look_up(id, &credential).await?)?,
+    };
+    let connection = match followed.lab.connection().await {
+        Ok(connection) => connection,
+        // The lab may have been replaced or stopped a moment ago.
+        Err(page) => {
+            let failed = followed.lab.clone();
+            followed = admit(gateway.routes.look_up(id, &credential).await.map_err(|_| page)?)?;
+            if Arc::ptr_eq(&failed, &followed.lab) {
+                return Err(page);
+            }
+            followed.lab.connection().await?
+        }
+    };
+    proxy::pass(&gateway.settings, &followed, connection, request).await
+}
+
+async fn enter(gateway: &Gateway, id: Uuid, ticket: &str, foreign: bool) -> Answer {
+    if !credentials::is_well_formed(ticket) {
+        return Err(&pages::LINK_NEEDED);
+    }
+    let cookie = gateway.routes.ask(|store| store.redeem_ticket(id, ticket)).await?;
+    let set = [(header::SET_COOKIE, credentials::set_cookie(&cookie.ok_or(&pages::LINK_NEEDED)?))];
+    Ok(if foreign {
+        pages::private((set, pages::OPENING.render(true, Some(id))))
+    } else {
+        pages::private((set, Redirect::to("/")))
+    })
+}
