@@ -76,12 +76,12 @@ impl Files {
         Ok(config)
     }
 
-    /// Refuses a controller certificate that an agent with this CA would.
-    pub fn verify_controller(&self) -> anyhow::Result<()> {
+    /// Refuses a certificate that an agent with this CA would not take for `role`.
+    pub fn verify_caller(&self, role: &Role) -> anyhow::Result<()> {
         self.client()?;
         let chain = certificates(&self.certificate)?;
         let path = self.certificate.display();
-        ensure!(Role::Controller.is_named_by(&chain[0]), "{path} is not a controller's");
+        ensure!(role.is_named_by(&chain[0]), "{path} does not name {}", role.name());
         Callers::new(self.roots()?)?
             .verify_client_cert(&chain[0], &chain[1..], UnixTime::now())
             .with_context(|| format!("{} is not usable", self.certificate.display()))?;

@@ -26,7 +26,7 @@ struct Facts {
 
 pub fn check(id: &str, files: &Files, role: &Role) -> Check {
     let usable = match role {
-        Role::Controller => files.verify_controller(),
+        Role::Controller | Role::Gateway => files.verify_caller(role),
         Role::Host(_) => files.server(role).map(drop),
     };
     let left = |files: &Files| {
@@ -89,7 +89,7 @@ fn reissue(files: &Files, role: &Role, ca_key_here: bool, new_ca: bool) -> Strin
     }
     let stem = role.file_stem();
     match role {
-        Role::Controller => issue(&stem, "controller"),
+        Role::Controller | Role::Gateway => issue(&stem, &stem),
         Role::Host(host) => issue(&stem, &format!("host {host}")),
     }
     if !ca_key_here || files.certificate.file_stem() != Some(stem.as_ref()) {
@@ -100,7 +100,7 @@ fn reissue(files: &Files, role: &Role, ca_key_here: bool, new_ca: bool) -> Strin
         ));
     }
     // The server reads its files for each connection, and the agent only as it starts.
-    if *role != Role::Controller {
+    if matches!(role, Role::Host(_)) {
         let comment = if ca_key_here { "" } else { "# Then, there: " };
         lines.push(format!("{comment}systemctl restart labhost-agent"));
     }
