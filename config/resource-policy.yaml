@@ -10,6 +10,7 @@ templates:
     hostname: k8s-lab
     cpus: 2
     memory_mb: 4096
+    # reserve_memory_mb: 1536 # what a lab counts for in placement; by default all of memory_mb
     pids: 4096
     storage_mb: 10240
     port: 80
@@ -33,6 +34,10 @@ templates:
     abandoned_after: 2h
     # An open tab posts this every 10 s. It also polls the health path, which never counts.
     ignore_activity: [/api/scenarios/*/time]
+    warm: 2 # raise it to the class's size before they arrive
+    # The image opens /data/progress.db on first use, so it can go into a lab that has booted.
+    keep: [/data]
+    keep_opened_late: true
     # Docker's resolver is on loopback, for which k3s would give pods 8.8.8.8.
     env:
       K3S_RESOLV_CONF: /etc/rootnode/resolv.conf

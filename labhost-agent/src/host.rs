@@ -20,9 +20,13 @@ use crate::{
     outbox::Outbox,
     roster::{Follower, Roster},
     settings::Settings,
-    storage::Disk,
+    storage::{self, Disk},
     sweep,
+    work::Staging,
 };
+
+/// For the kernel, Docker and our own processes.
+const HOST_MEMORY_MB: u64 = 1024;
 
 pub struct Host {
     pub settings: Settings,
@@ -33,11 +37,14 @@ pub struct Host {
     pub firewall: Follower,
     pub proxy: Follower,
     pub outbox: Outbox,
+    pub work: Staging,
     /// Fair, so labs start in the order they came.
     pub start_slots: Semaphore,
     /// Set once Docker's listing has been merged into the ledger. Until then the agent may not
     /// know all its labs, so it lists none and accepts none.
     pub recovered: OnceLock<()>,
+    /// The part of [`HostInfo`] that never changes.
+    offer: HostInfo,
     _only_agent: UnixListener,
 }
 
@@ -55,6 +62,8 @@ impl Host {
             firewall: Follower::default(),
             proxy: Follower::default(),
             outbox: Outbox::default(),
+            work: Staging::new(&settings.state_dir),
+            offer: offer(&settings)?,
             start_slots: Semaphore::new(settings.start_slots()),
             recovered: OnceLock::new(),
             _only_agent: only_agent,
@@ -85,11 +94,23 @@ impl Host {
             .or_else(|| self.firewall.problem().map(|cause| format!("no firewall: {cause}")))
             .or_else(|| self.disk.problem());
         HostInfo {
-            host_id: self.settings.host_id.to_string(),
-            installation: self.settings.installation.clone(),
-            agent_version: env!("CARGO_PKG_VERSION").into(),
             problem: problem.unwrap_or_default(),
             docker_answers: self.docker.problem().is_none(),
+            ..self.offer.clone()
         }
     }
+}
+
+fn offer(settings: &Settings) -> anyhow::Result<HostInfo> {
+    let memory = storage::memory_figure("MemTotal:").context("reading /proc/meminfo")?;
+    Ok(HostInfo {
+        host_id: settings.host_id.to_string(),
+        installation: settings.installation.clone(),
+        agent_version: env!("CARGO_PKG_VERSION").into(),
+        memory_mb: (memory >> 20).saturating_sub(HOST_MEMORY_MB).try_into()?,
+        milli_cpus: (std::thread::available_parallelism()?.get() * 1000).try_into()?,
+        subnets: settings.subnet_pool.size(),
+        start_slots: settings.start_slots().try_into()?,
+        ..HostInfo::default()
+    })
 }

@@ -16,6 +16,7 @@ mod settings;
 mod storage;
 mod subnet;
 mod sweep;
+mod work;
 
 use std::process::ExitCode;
 

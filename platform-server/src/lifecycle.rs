@@ -35,53 +35,78 @@ pub enum Goal {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Request {
-    Reset,
+    Reset { clean: bool },
     Suspend,
     Resume,
-    Destroy,
+    Destroy { discard_work: bool },
 }
 
 /// One audit event, and the status from then on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Step {
-    pub event: &'static str,
+pub struct Step<'a> {
+    pub event: &'a str,
     pub to: Status,
+}
+
+/// The environment's current lab.
+#[derive(Clone, Copy, Debug)]
+pub struct LabState {
+    pub goal: Goal,
+    /// It is stopped, and its container still exists.
+    pub reusable: bool,
+    /// Its work is being saved.
+    pub saving: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    Want(Goal),
+    /// Point the environment at a new lab, and remove the old one.
+    Replace,
+    Remove {
+        discard_work: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Plan {
     /// It is already so, or on its way.
     Nothing,
-    /// Give the current lab a new goal.
-    Want(Goal, Step),
-    /// Point the environment at a new lab, and remove the old one.
-    Replace(Step),
+    Do(Change, Step<'static>),
     Illegal,
 }
 
-/// `goal` is the current lab's, and `reusable` says that its container still exists.
-pub fn plan(status: Status, goal: Goal, reusable: bool, request: Request) -> Plan {
+pub fn plan(status: Status, lab: LabState, request: Request) -> Plan {
     use Status::*;
-    let step = |event, to| Step { event, to };
+    let then = |change, event, to| Plan::Do(change, Step { event, to });
     match (request, status) {
-        (Request::Destroy, Destroying | Destroyed) => Plan::Nothing,
-        (Request::Destroy, _) => Plan::Want(Goal::Absent, step("destroy_requested", Destroying)),
+        // A repeat matters only to a save: it tries a failed one again, or gives it up.
+        (Request::Destroy { discard_work }, Destroying | Destroyed)
+            if lab.goal == Goal::Absent || lab.saving && !discard_work =>
+        {
+            Plan::Nothing
+        }
+        (Request::Destroy { discard_work }, _) => {
+            then(Change::Remove { discard_work }, "destroy_requested", Destroying)
+        }
 
-        (Request::Reset, Running | Suspended | Error) => Plan::Replace(step("reset", Resetting)),
+        (Request::Reset { .. }, Running | Suspended | Error) => {
+            then(Change::Replace, "reset", Resetting)
+        }
 
-        (Request::Suspend, Suspended) if goal == Goal::Stopped => Plan::Nothing,
+        (Request::Suspend, Suspended) if lab.goal == Goal::Stopped => Plan::Nothing,
         (Request::Suspend, Running | Suspended) => {
-            Plan::Want(Goal::Stopped, step("suspend", Suspended))
+            then(Change::Want(Goal::Stopped), "suspend", Suspended)
         }
 
         // It stays `suspended` until it is ready again.
-        (Request::Resume, Suspended) if goal == Goal::Stopped => {
-            Plan::Want(Goal::Running, step("resume", Suspended))
+        (Request::Resume, Suspended) if lab.goal == Goal::Stopped => {
+            then(Change::Want(Goal::Running), "resume", Suspended)
         }
-        (Request::Resume, Error) if reusable => {
-            Plan::Want(Goal::Running, step("resume", Provisioning))
+        (Request::Resume, Error) if lab.reusable => {
+            then(Change::Want(Goal::Running), "resume", Provisioning)
         }
-        (Request::Resume, Error) => Plan::Replace(step("resume", Provisioning)),
+        (Request::Resume, Error) => then(Change::Replace, "resume", Provisioning),
         (Request::Resume, Requested | Provisioning | Resetting | Running | Suspended) => {
             Plan::Nothing
         }
@@ -99,7 +124,7 @@ pub enum Progress {
 }
 
 /// The steps that `progress` causes. A quick host may skip a report, but no step is skipped.
-pub fn follow(mut status: Status, progress: Progress) -> Vec<Step> {
+pub fn follow(mut status: Status, progress: Progress) -> Vec<Step<'static>> {
     use Status::*;
     let mut steps = Vec::new();
     if status == Requested {
@@ -137,18 +162,20 @@ mod tests {
     }
 
     fn inputs() -> impl Strategy<Value = Result<(Request, bool), Progress>> {
-        let requests = select(vec![Request::Reset, Request::Suspend, Request::Resume]);
+        let requests =
+            select(vec![Request::Reset { clean: false }, Request::Suspend, Request::Resume]);
         prop_oneof![
             8 => (requests, any::<bool>()).prop_map(Ok),
-            1 => Just(Ok((Request::Destroy, true))),
+            1 => Just(Ok((Request::Destroy { discard_work: false }, true))),
             8 => select(vec![Progress::Accepted, Progress::Ready, Progress::Failed]).prop_map(Err),
         ]
     }
 
-    fn carry_out(plan: Plan, goal: &mut Goal) -> Vec<Step> {
+    fn carry_out(plan: Plan, goal: &mut Goal) -> Vec<Step<'static>> {
         let (next, step) = match plan {
-            Plan::Want(next, step) => (next, step),
-            Plan::Replace(step) => (Goal::Running, step),
+            Plan::Do(Change::Want(next), step) => (next, step),
+            Plan::Do(Change::Replace, step) => (Goal::Running, step),
+            Plan::Do(Change::Remove { .. }, step) => (Goal::Absent, step),
             Plan::Nothing | Plan::Illegal => return Vec::new(),
         };
         *goal = next;
@@ -165,7 +192,7 @@ mod tests {
             let (mut status, mut goal) = (Requested, Goal::Running);
             for input in history {
                 let steps = match input {
-                    Ok((request, reusable)) => carry_out(plan(status, goal, reusable, request), &mut goal),
+                    Ok((request, reusable)) => carry_out(plan(status, LabState { goal, reusable, saving: false }, request), &mut goal),
                     Err(Progress::Ready) if goal != Goal::Running => continue,
                     Err(progress) => follow(status, progress),
                 };
@@ -174,7 +201,7 @@ mod tests {
                     status = step.to;
                 }
                 let again = match input {
-                    Ok((request, reusable)) => carry_out(plan(status, goal, reusable, request), &mut goal),
+                    Ok((request, reusable)) => carry_out(plan(status, LabState { goal, reusable, saving: false }, request), &mut goal),
                     Err(progress) => follow(status, progress),
                 };
                 prop_assert_eq!(again, Vec::new());

@@ -3,6 +3,7 @@
 
 mod agent;
 mod api;
+mod archive;
 mod config;
 mod doctor;
 mod gateway;

@@ -1,8 +1,77 @@
-//! Which host gets a new lab.
+//! Which host gets a new lab, as pure decisions.
+
+use std::ops::{Add, Sub};
 
 use chrono::{DateTime, Utc};
-use serde::Serialize;
+use rootnode_proto::labhost::LabSpec;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+
+/// Keeps an error short on a large fleet.
+const HOSTS_NAMED: usize = 3;
+
+/// What labs take up on a host.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema, sqlx::FromRow,
+)]
+pub struct Room {
+    pub memory_mb: i64,
+    pub milli_cpus: i64,
+    /// Each takes a subnet.
+    pub labs: i64,
+}
+
+impl Room {
+    pub fn of(spec: &LabSpec) -> Self {
+        Self {
+            memory_mb: spec.reserve_memory_mb.into(),
+            milli_cpus: spec.reserve_milli_cpus.into(),
+            labs: 1,
+        }
+    }
+
+    fn beside(self, need: Self) -> impl Iterator<Item = (&'static str, i64, i64)> {
+        let all = [
+            ("memory", self.memory_mb, need.memory_mb),
+            ("CPU", self.milli_cpus, need.milli_cpus),
+            ("subnets (or max_labs)", self.labs, need.labs),
+        ];
+        all.into_iter().filter(|(_, _, need)| *need > 0)
+    }
+
+    /// The first thing that there is too little of.
+    pub fn lacks(self, need: Self) -> Option<&'static str> {
+        self.beside(need).find(|(_, have, need)| have < need).map(|(what, ..)| what)
+    }
+
+    fn times(self, need: Self) -> i64 {
+        self.beside(need).map(|(_, have, need)| have.max(0) / need).min().unwrap_or_default()
+    }
+
+    fn each(self, other: Self, operation: fn(i64, i64) -> i64) -> Self {
+        Self {
+            memory_mb: operation(self.memory_mb, other.memory_mb),
+            milli_cpus: operation(self.milli_cpus, other.milli_cpus),
+            labs: operation(self.labs, other.labs),
+        }
+    }
+}
+
+impl Add for Room {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        self.each(other, i64::add)
+    }
+}
+
+impl Sub for Room {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        self.each(other, i64::sub)
+    }
+}
 
 #[derive(Default, Serialize, ToSchema, sqlx::FromRow)]
 pub struct Host {
@@ -17,16 +86,35 @@ pub struct Host {
     agent_version: Option<String>,
     /// Why it cannot start labs now.
     problem: Option<String>,
-    /// Orphans included.
+    /// Warm labs, orphans and those being removed included.
     labs: i64,
     orphans: i64,
+    #[sqlx(json)]
+    pub capacity: Room,
+    /// By the labs that are to stay.
+    #[sqlx(json)]
+    pub reserved: Room,
+    /// The part of `reserved` that warm labs would give up.
+    #[sqlx(json)]
+    pub warm: Room,
+    /// By the labs that may exist on the host now, those being removed included.
+    #[serde(skip)]
+    #[sqlx(json)]
+    pub occupied: Room,
+    /// Labs that are booting or queued.
+    pub starting: i64,
+    /// Labs that wait for another to leave.
+    #[serde(skip)]
+    pub waiting: i64,
+    #[serde(skip)]
+    pub start_slots: i64,
     /// How often the agent found its firewall table changed, and put it back.
     firewall_repairs: i64,
     last_firewall_repair_at: Option<DateTime<Utc>>,
 }
 
 impl Host {
-    /// Why it cannot take a lab.
+    /// Why it cannot take a lab, however small.
     pub fn obstacle(&self) -> Option<&str> {
         match &self.problem {
             _ if !self.enabled => Some("disabled"),
@@ -34,36 +122,123 @@ impl Host {
             None => (!self.reachable).then_some("not heard from"),
         }
     }
+
+    pub fn free(&self) -> Room {
+        self.capacity - self.reserved
+    }
+
+    /// Whether a lab can start at once, with nobody ahead of it waiting for room.
+    pub fn admits(&self, need: Room) -> bool {
+        self.waiting == 0 && (self.capacity - self.occupied).lacks(need).is_none()
+    }
 }
 
-/// The usable host with the fewest labs, or what stands in the way.
-pub fn choose(hosts: &[Host]) -> Result<&str, String> {
-    /// Keeps the error short on a large fleet.
-    const NAMED: usize = 3;
-    let usable = hosts.iter().filter(|host| host.obstacle().is_none());
-    if let Some(host) = usable.min_by_key(|host| host.labs) {
-        return Ok(&host.lab_host_id);
+#[derive(Debug, PartialEq)]
+pub enum Refusal {
+    NoHost(String),
+    Full(String),
+}
+
+fn usable(hosts: &[Host]) -> impl Iterator<Item = &Host> + Clone {
+    hosts.iter().filter(|host| host.obstacle().is_none())
+}
+
+fn roomiest<'a>(hosts: impl Iterator<Item = &'a Host>) -> Option<&'a Host> {
+    hosts.max_by_key(|host| (host.free().memory_mb, host.free().labs))
+}
+
+/// Fails unless some host could take a lab if it had room.
+pub fn any_usable(hosts: &[Host]) -> Result<(), Refusal> {
+    if usable(hosts).next().is_some() {
+        return Ok(());
     }
     let reason = |host: &Host| Some(format!("{}: {}", host.lab_host_id, host.obstacle()?));
-    let reasons: Vec<_> = hosts.iter().filter_map(reason).take(NAMED).collect();
-    Err(if hosts.is_empty() { "lab_hosts is empty".into() } else { reasons.join("; ") })
+    let reasons: Vec<_> = hosts.iter().filter_map(reason).take(HOSTS_NAMED).collect();
+    Err(Refusal::NoHost(if hosts.is_empty() {
+        "lab_hosts is empty".into()
+    } else {
+        reasons.join("; ")
+    }))
+}
+
+/// For a student. Where the host's free room is too little, its warm labs make up the rest.
+pub fn for_student(hosts: &[Host], need: Room) -> Result<&Host, Refusal> {
+    any_usable(hosts)?;
+    let lacks = |host: &Host| (host.free() + host.warm).lacks(need);
+    let free = roomiest(usable(hosts).filter(|host| host.free().lacks(need).is_none()));
+    free.or_else(|| roomiest(usable(hosts).filter(|host| lacks(host).is_none()))).ok_or_else(|| {
+        let reason = |host: &Host| Some(format!("{} is out of {}", host.lab_host_id, lacks(host)?));
+        let reasons: Vec<_> = usable(hosts).filter_map(reason).take(HOSTS_NAMED).collect();
+        Refusal::Full(reasons.join("; "))
+    })
+}
+
+/// For a pool, which leaves half of a host's start slots to students and waits for nobody's room.
+pub fn for_pool(hosts: &[Host], need: Room) -> Option<&Host> {
+    let idle = usable(hosts).filter(|host| host.starting < (host.start_slots + 1) / 2);
+    roomiest(idle.filter(|host| host.free().lacks(need).is_none() && host.admits(need)))
+}
+
+/// How many more students' labs of this size fit.
+pub fn room_for(hosts: &[Host], need: Room) -> i64 {
+    usable(hosts).map(|host| (host.free() + host.warm).times(need)).sum()
 }
 
 #[cfg(test)]
 mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
     use super::*;
 
-    #[test]
-    fn the_emptiest_usable_host_wins_and_a_refusal_says_why() {
-        let host = |id: &str, labs, enabled| Host {
+    fn room(memory_mb: i64, labs: i64) -> Room {
+        Room { memory_mb, milli_cpus: 0, labs }
+    }
+
+    fn host(id: &str, capacity: Room, reserved: Room) -> Host {
+        Host {
             lab_host_id: id.into(),
-            labs,
-            enabled,
+            enabled: true,
             reachable: true,
+            capacity,
+            reserved,
             ..Host::default()
-        };
-        let hosts = [host("a", 0, false), host("b", 7, true), host("c", 3, true)];
-        assert_eq!(choose(&hosts), Ok("c"));
-        assert_eq!(choose(&hosts[..1]), Err("a: disabled".into()));
+        }
+    }
+
+    #[test]
+    fn free_room_comes_before_warm_labs_and_a_refusal_says_what_ran_out() {
+        let hosts = [
+            Host { enabled: false, ..host("off", room(900, 9), room(0, 0)) },
+            host("no-subnet", room(900, 1), room(10, 1)),
+            Host { warm: room(500, 5), ..host("warm", room(500, 9), room(500, 5)) },
+            host("free", room(100, 9), room(0, 0)),
+        ];
+        let chosen =
+            |hosts, memory| for_student(hosts, room(memory, 1)).map(|host| &*host.lab_host_id);
+        assert_eq!((chosen(&hosts, 100), chosen(&hosts, 200)), (Ok("free"), Ok("warm")));
+        assert_eq!(chosen(&hosts[..1], 1), Err(Refusal::NoHost("off: disabled".into())));
+        let full = "no-subnet is out of subnets (or max_labs); warm is out of memory";
+        assert_eq!(chosen(&hosts[..3], 600), Err(Refusal::Full(full.into())));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(8), ..Default::default() })]
+
+        #[test]
+        fn exactly_as_many_labs_are_placed_as_there_was_said_to_be_room_for(
+            sizes in prop::collection::vec((0..2000i64, 0..20i64), 1..4), memory in 0..300i64,
+        ) {
+            let new = |(id, (memory, labs)): (usize, _)| host(&id.to_string(), room(memory, labs), Room::default());
+            let mut hosts: Vec<_> = sizes.into_iter().enumerate().map(new).collect();
+            let (need, mut placed) = (room(memory, 1), 0);
+            let promised = room_for(&hosts, need);
+            while let Ok(chosen) = for_student(&hosts, need) {
+                let index: usize = chosen.lab_host_id.parse().unwrap();
+                hosts[index].reserved = hosts[index].reserved + need;
+                prop_assert!(hosts[index].free().memory_mb >= 0 && hosts[index].free().labs >= 0);
+                placed += 1;
+            }
+            prop_assert_eq!(placed, promised);
+        }
     }
 }

@@ -11,6 +11,8 @@ use rootnode_proto::{
     labhost::{self, NoticeKind, Phase},
 };
 
+use crate::placement::Room;
+
 const MAX_DETAIL: usize = 4096;
 const MAX_LINE: usize = 300;
 
@@ -53,6 +55,7 @@ pub struct Report {
     /// Present exactly when the phase is `Failed`.
     pub failure: Option<Failure>,
     pub facts: Facts,
+    pub room: Room,
 }
 
 impl TryFrom<labhost::LabReport> for Report {
@@ -76,6 +79,11 @@ impl TryFrom<labhost::LabReport> for Report {
             generation: u32::try_from(raw.generation).context("absurd generation")?.into(),
             phase,
             failure,
+            room: Room {
+                memory_mb: raw.reserve_memory_mb.into(),
+                milli_cpus: raw.reserve_milli_cpus.into(),
+                labs: 1,
+            },
             facts: Facts {
                 container_id: word(raw.container_id, "container id")?,
                 network_id: word(raw.network_id, "network id")?,

@@ -18,6 +18,8 @@ pub const LAB_LOST: &str = "LAB_LOST";
 pub const PORT_SILENT: &str = "PORT_SILENT";
 /// The lab used more disk than `storage_mb`.
 pub const STORAGE_LIMIT_EXCEEDED: &str = "STORAGE_LIMIT_EXCEEDED";
+/// The lab's kept paths could not be saved, so it was not removed.
+pub const SAVE_FAILED: &str = "SAVE_FAILED";
 /// The host did not accept the lab's wanted state.
 pub const HOST_REJECTED: &str = "HOST_REJECTED";
 /// The host holds the lab in a later state than the database does, as after a restore.

@@ -1,6 +1,6 @@
 //! What makes a [`LabSpec`] valid. The server checks templates with it, and the agent requests.
 
-use std::{ops::RangeInclusive, time::Duration};
+use std::{ops::RangeInclusive, path::Path, time::Duration};
 
 use crate::{allow::Rule, ids::is_dns_label, labhost::LabSpec};
 
@@ -60,6 +60,12 @@ impl LabSpec {
         // The lower bounds are Docker's own. To Docker, zero means no limit at all.
         require((10..=1_024_000).contains(&self.milli_cpus), "cpus", "must be from 0.01 to 1024")?;
         within(self.memory_mb, 6..=16_777_216, "memory_mb")?;
+        within(self.reserve_memory_mb, 0..=self.memory_mb, "reserve_memory_mb")?;
+        require(
+            self.reserve_milli_cpus <= self.milli_cpus,
+            "reserve_cpus",
+            "must be at most `cpus`",
+        )?;
         within(self.pids, 1..=4_194_304, "pids")?;
         within(self.storage_mb, 1..=1_073_741_824, "storage_mb")?;
         for (key, ms) in [
@@ -77,10 +83,15 @@ impl LabSpec {
             let valid = !name.is_empty() && only(name, "_.-") && !value.contains('\0');
             require(valid, "env", format_args!("has an invalid name or value at {name:?}"))?;
         }
-        for path in self.files.keys() {
+        let files = self.files.keys().map(|path| ("files", path));
+        for (key, path) in files.chain(self.keep.iter().map(|path| ("keep", path))) {
             let plain = |part: &str| !matches!(part, "" | "." | "..") && !part.contains('\0');
             let valid = path.strip_prefix('/').is_some_and(|rest| rest.split('/').all(plain));
-            require(valid, "files", format_args!("needs plain absolute paths, not {path:?}"))?;
+            require(valid, key, format_args!("needs plain absolute paths, not {path:?}"))?;
+        }
+        for path in &self.keep {
+            let around = self.keep.iter().filter(|other| Path::new(path).starts_with(other));
+            require(around.count() == 1, "keep", format_args!("covers {path} twice"))?;
         }
         for entry in &self.allow {
             if let Err(error) = entry.parse::<Rule>() {

@@ -75,9 +75,7 @@ impl Lab<'_> {
             Goal::Absent => Box::pin(self.remove()).await?,
             Goal::Stopped => Box::pin(self.stop()).await?,
             Goal::Running if record.failure.is_some() => Box::pin(self.tidy_failure()).await?,
-            Goal::Running if record.ready_generation == record.generation => {
-                Box::pin(self.supervise()).await?
-            }
+            Goal::Running if record.is_ready() => Box::pin(self.supervise()).await?,
             Goal::Running => Box::pin(self.start()).await?,
         };
         match next {
@@ -99,8 +97,8 @@ impl Lab<'_> {
     }
 
     async fn superseded(&self) {
-        let mut generation = self.signals.generation.subscribe();
-        let _ = generation.wait_for(|now| *now > self.record.generation).await;
+        let mut attempt = self.signals.attempt.subscribe();
+        let _ = attempt.wait_for(|now| *now > self.record.attempt).await;
     }
 
     /// `None` when a newer generation came first.

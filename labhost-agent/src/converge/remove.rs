@@ -72,6 +72,7 @@ impl Lab<'_> {
             host.docker.remove(&container.id).await?;
         }
         host.docker.remove_network(id).await?;
+        host.work.forget(id).await;
         let revision = host.roster.leave(id);
         host.firewall.reached(revision).await.map_err(|cause| anyhow!(cause))?;
         // Or the next lab in this subnet would inherit this one's allowlist.

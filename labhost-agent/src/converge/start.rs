@@ -14,7 +14,6 @@ use crate::{
     docker::{self, Container, Exit},
     firewall,
     health::{self, Level},
-    labs::Goal,
     storage,
     subnet::Subnet,
 };
@@ -52,7 +51,12 @@ impl Lab<'_> {
     pub(super) async fn start(&self) -> anyhow::Result<Next> {
         let spec = self.record.spec.as_deref().context("the lab has no spec")?;
         let Some(subnet) = self.record.subnet else { return self.find_subnet().await };
-        let admit = async { (self.fetch_image(spec).await, self.host.start_slots.acquire().await) };
+        let admit = async {
+            let image = self.fetch_image(spec).await;
+            // A warm lab has booted already, and does not queue behind those that have not.
+            let slots = u32::from(!(self.record.restore && self.record.was_used()));
+            (image, self.host.start_slots.acquire_many(slots).await)
+        };
         let _slot = match self.unless_superseded(admit).await {
             None => return Ok(Next::Again),
             Some((Err(failure), _)) => return Ok(Next::Fail(failure)),
@@ -66,6 +70,7 @@ impl Lab<'_> {
                 let labs = &self.host.labs;
                 labs.amend(&self.record, |lab| lab.ready_generation = lab.generation).await?;
                 labs.see(&self.record, |seen| (seen.settled, seen.degraded) = (true, degraded));
+                self.host.work.forget(self.id()).await;
                 tracing::info!(address = %subnet.address(), "the lab is ready");
                 Ok(Next::Again)
             }
@@ -84,14 +89,7 @@ impl Lab<'_> {
         if self.record.was_used() {
             return Ok(Next::Fail(self.exited(Exit::Removed).await));
         }
-        let version = labs.version();
         if labs.assign_subnet(&self.record).await? {
-            return Ok(Next::Again);
-        }
-        // A reset on a full host takes the place of the lab that it replaces.
-        let leaving = labs.live().iter().any(|lab| lab.goal == Goal::Absent);
-        if leaving || labs.version() != version {
-            labs.changed_since(version).await;
             return Ok(Next::Again);
         }
         let pool = self.host.settings.subnet_pool.0;
@@ -171,6 +169,9 @@ impl Lab<'_> {
         if !self.record.was_used() && !container.running {
             host.docker.put_files(&container.id, spec, subnet).await?;
         }
+        if self.record.restore {
+            self.restore(&container).await?;
+        }
 
         let firewall = host.firewall.reached(revision).await;
         firewall
@@ -180,6 +181,23 @@ impl Lab<'_> {
         host.docker.start(&container.id).await?;
         self.see_container(&container);
         Ok(container)
+    }
+
+    /// Kept work goes into a new lab before it starts, and into a warm one while it runs.
+    async fn restore(&self, container: &Container) -> Result<(), Setback> {
+        match (self.record.was_used(), container.running) {
+            (true, false) => {
+                Err(Setback::Final(self.exited(Exit::Code(container.exit_code)).await))
+            }
+            // The agent restarted after it had put the work in and started the lab.
+            (false, true) => Ok(()),
+            _ => {
+                let archive = self.host.work.open(self.id()).await.map_err(|error| {
+                    Setback::Final(failure(code::START_FAILED, format!("kept work: {error}")))
+                })?;
+                Ok(self.host.docker.copy_in(&container.id, archive).await?)
+            }
+        }
     }
 
     /// Only a first start must be fully healthy. A student who broke their cluster and was then

@@ -2,6 +2,7 @@
 //!
 //! An object without this installation's label is treated as if it did not exist.
 
+mod archive;
 mod container;
 mod create;
 mod image;

@@ -5,6 +5,7 @@ mod listener;
 mod service;
 mod tunnel;
 mod watch;
+mod work;
 
 use std::{sync::Arc, time::Duration};
 

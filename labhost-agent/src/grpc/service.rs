@@ -6,10 +6,11 @@ use rootnode_proto::{
     labhost::{
         ApplyRequest, ApplyResponse, CanaryRequest, DescribeRequest, DoctorRequest, DoctorResponse,
         HostInfo, ListLabsRequest, ListLabsResponse, LogsRequest, LogsResponse, Phase,
-        ProbeRequest, ProbeResponse, WatchRequest, WatchResponse, lab_host_server::LabHost,
+        ProbeRequest, ProbeResponse, SaveRequest, SaveResponse, StageRequest, StageResponse,
+        WatchRequest, WatchResponse, lab_host_server::LabHost,
     },
 };
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response, Status, Streaming};
 
 use crate::{converge, doctor, health, host::Host, labs::Record};
 
@@ -42,6 +43,7 @@ impl LabHost for Service {
     type WatchStream = BoxStream<'static, Result<WatchResponse, Status>>;
 
     type CanaryStream = BoxStream<'static, Result<DoctorResponse, Status>>;
+    type SaveStream = tokio_stream::wrappers::ReceiverStream<Result<SaveResponse, Status>>;
 
     async fn describe(&self, _: Request<DescribeRequest>) -> Answer<HostInfo> {
         Ok(Response::new(self.0.info()))
@@ -79,6 +81,18 @@ impl LabHost for Service {
     async fn canary(&self, request: Request<CanaryRequest>) -> Answer<Self::CanaryStream> {
         let answers = doctor::canary::start(self.recovered()?.clone(), request.into_inner());
         Ok(Response::new(answers.map(Ok).boxed()))
+    }
+
+    async fn save(&self, request: Request<SaveRequest>) -> Answer<Self::SaveStream> {
+        let SaveRequest { lab_id, generation } = request.into_inner();
+        super::work::save(self.0.clone(), self.record(&lab_id)?, generation)
+            .await
+            .map(Response::new)
+    }
+
+    async fn stage(&self, request: Request<Streaming<StageRequest>>) -> Answer<StageResponse> {
+        super::work::stage(&self.0, request.into_inner()).await?;
+        Ok(Response::new(StageResponse {}))
     }
 
     async fn probe(&self, request: Request<ProbeRequest>) -> Answer<ProbeResponse> {

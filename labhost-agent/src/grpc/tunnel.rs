@@ -56,7 +56,7 @@ impl Tunnel for Service {
 
         let host = self.0.clone();
         let not_running = || Status::failed_precondition("the lab is not running on this host");
-        let mut changes = host.labs.signals(&id).ok_or_else(not_running)?.generation.subscribe();
+        let mut changes = host.labs.signals(&id).ok_or_else(not_running)?.attempt.subscribe();
         let current = move || destination(&host.labs.record(&id)?);
         let address = current().ok_or_else(not_running)?;
         let stream = timeout(OPEN_DEADLINE, TcpStream::connect(address))

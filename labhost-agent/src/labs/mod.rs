@@ -1,7 +1,7 @@
 //! Every lab this host knows: its durable record, and what was last seen of it.
 //!
 //! A record changes on disk first and in memory second, one writer at a time. What a lab's task
-//! says counts only while the generation it worked on still stands.
+//! says counts only while the attempt it worked on still stands.
 
 mod ledger;
 mod record;
@@ -40,7 +40,7 @@ pub struct Seen {
 /// How a lab's task is woken.
 #[derive(Default)]
 pub struct Signals {
-    pub generation: watch::Sender<u64>,
+    pub attempt: watch::Sender<u64>,
     /// Docker disagrees with a settled lab.
     pub recheck: Notify,
 }
@@ -121,7 +121,7 @@ impl Labs {
         Ok(unknown)
     }
 
-    /// Changes a record durably, unless its generation has moved on since `worked_on`.
+    /// Changes a record durably, unless its attempt has moved on since `worked_on`.
     pub async fn amend(
         &self,
         worked_on: &Record,
@@ -131,7 +131,7 @@ impl Labs {
         let Some(held) = self.record(&worked_on.lab_id) else { return Ok(()) };
         let mut next = held.clone();
         change(&mut next);
-        if held.generation == worked_on.generation && next != held {
+        if held.attempt == worked_on.attempt && next != held {
             self.commit(&ledger, vec![next]).await?;
         }
         Ok(())
@@ -150,13 +150,13 @@ impl Labs {
         Ok(found)
     }
 
-    /// Notes what a task sees, unless the generation has moved on since `worked_on`.
+    /// Notes what a task sees, unless the attempt has moved on since `worked_on`.
     pub fn see(&self, worked_on: &Record, change: impl FnOnce(&mut Seen)) {
         self.state.send_if_modified(|state| {
             let Some(entry) = state.entries.get_mut(&worked_on.lab_id) else { return false };
             let mut next = entry.seen.clone();
             change(&mut next);
-            let changed = entry.record.generation == worked_on.generation && next != entry.seen;
+            let changed = entry.record.attempt == worked_on.attempt && next != entry.seen;
             if changed {
                 entry.seen = next;
                 state.touch(&worked_on.lab_id);
@@ -236,11 +236,10 @@ impl State {
         if entry.record.subnet.is_none() && record.subnet.is_some() {
             self.last_subnet = record.subnet;
         }
-        if (entry.record.generation, &entry.record.failure) != (record.generation, &record.failure)
-        {
+        if (entry.record.attempt, &entry.record.failure) != (record.attempt, &record.failure) {
             entry.seen.settled = false;
         }
-        entry.signals.generation.send_replace(record.generation);
+        entry.signals.attempt.send_replace(record.attempt);
         entry.record = record;
         self.touch(&id);
     }
@@ -275,6 +274,8 @@ impl Entry {
             address: record.subnet.map(|subnet| subnet.address().to_string()).unwrap_or_default(),
             degraded: seen.degraded.clone(),
             storage_enforcement: seen.storage_enforcement.into(),
+            reserve_memory_mb: record.spec.as_ref().map_or(0, |spec| spec.reserve_memory_mb),
+            reserve_milli_cpus: record.spec.as_ref().map_or(0, |spec| spec.reserve_milli_cpus),
         }
     }
 }

@@ -23,7 +23,11 @@ pub struct Record {
     pub lab_id: LabId,
     /// 0 for a lab that was recovered from Docker's labels.
     pub generation: u64,
+    /// The generation in which the lab's task last had to start over. A claim leaves it as it is.
+    pub attempt: u64,
     pub goal: Goal,
+    /// This attempt puts the staged archive in.
+    pub restore: bool,
     pub spec: Option<Arc<LabSpec>>,
     /// Held from before the network is made until after it is confirmed gone.
     pub subnet: Option<Subnet>,
@@ -40,6 +44,8 @@ impl Record {
         Self {
             lab_id,
             generation: 0,
+            attempt: 0,
+            restore: false,
             goal,
             spec: None,
             subnet: None,
@@ -53,6 +59,11 @@ impl Record {
     /// only stops it.
     pub fn was_used(&self) -> bool {
         self.ready_generation > 0 || self.generation == 0
+    }
+
+    /// It has started in this generation, whatever became of it since.
+    pub fn is_ready(&self) -> bool {
+        self.goal == Goal::Running && self.ready_generation == self.generation
     }
 
     /// This record with `wanted` applied, or why that is refused. A repeat changes nothing.
@@ -88,14 +99,14 @@ impl Record {
         if wanted.generation == self.generation {
             return Ok(self.clone());
         }
-        Ok(Self {
-            generation: wanted.generation,
-            goal,
-            spec,
-            ready_generation: self.ready_generation.max(wanted.ready_generation),
-            failure: None,
-            ..self.clone()
-        })
+        let generation = wanted.generation;
+        let ready_generation = self.ready_generation.max(wanted.ready_generation);
+        let next = Self { generation, goal, spec, ready_generation, ..self.clone() };
+        // A failure stands too, so that a claim of a lab that has just died hears of it.
+        if self.is_ready() && next.is_ready() {
+            return Ok(next);
+        }
+        Ok(Self { attempt: generation, restore: wanted.restore, failure: None, ..next })
     }
 }
 

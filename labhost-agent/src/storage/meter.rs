@@ -40,7 +40,7 @@ pub async fn exceeded(
 async fn over_limit(host: &Host, record: &Record, limit: u64) -> String {
     let warn_at = limit * 4 / 5;
     // Only a lab that was resumed may start out over its limit.
-    let mut ceiling = if record.generation > 1 { u64::MAX } else { limit };
+    let mut ceiling = if record.attempt > 1 { u64::MAX } else { limit };
     let mut warned = false;
     loop {
         let (used, level) = measure(host, record, Scope::BeyondQuota).await;

@@ -77,7 +77,7 @@ impl Disk {
                 let free = disk.blocks_available() * disk.block_size().unsigned_abs();
                 // btrfs counts a write only once it has left memory, up to 30 s later.
                 let lags = disk.filesystem_type() == BTRFS_SUPER_MAGIC;
-                let unwritten = lags.then(dirty_bytes).flatten().unwrap_or_default();
+                let unwritten = lags.then(|| memory_figure("Dirty:")).flatten().unwrap_or_default();
                 let (was_free, was_unwritten) =
                     last.replace((free, unwritten)).unwrap_or((free, unwritten));
                 grown += was_free.saturating_sub(free) + unwritten.saturating_sub(was_unwritten);
@@ -90,10 +90,11 @@ impl Disk {
     }
 }
 
-fn dirty_bytes() -> Option<u64> {
+/// A line of /proc/meminfo, in bytes.
+pub fn memory_figure(label: &str) -> Option<u64> {
     let memory = std::fs::read_to_string("/proc/meminfo").ok()?;
-    let dirty = memory.lines().find_map(|line| line.strip_prefix("Dirty:"))?;
-    Some(dirty.trim_end_matches("kB").trim().parse::<u64>().ok()? * 1024)
+    let figure = memory.lines().find_map(|line| line.strip_prefix(label))?;
+    Some(figure.trim_end_matches("kB").trim().parse::<u64>().ok()? * 1024)
 }
 
 /// The containerd image store accepts `size=` and ignores it, so only known drivers count. overlay2

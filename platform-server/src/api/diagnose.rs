@@ -42,7 +42,7 @@ pub async fn probe(State(app): Shared, Id(id): Id) -> Answer<Json<Environment>> 
             Report::try_from(answer.map_err(agent::explain)?.into_inner().lab.unwrap_or_default())
         };
         let report = ask.await.map_err(|error| unreachable(error).about(id))?;
-        app.store.observe(&address.lab_host_id, &report).await?;
+        app.store.observe(&address.lab_host_id, &report, &app.policy.get()).await?;
     }
     Ok(Json(app.store.environment(id).await?))
 }

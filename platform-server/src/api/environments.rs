@@ -35,6 +35,12 @@ pub struct ListQuery {
     #[param(inline)]
     student_id: Option<Text>,
     #[param(inline)]
+    template: Option<Text>,
+    #[param(inline)]
+    cohort: Option<Text>,
+    #[param(inline)]
+    lab_host_id: Option<Text>,
+    #[param(inline)]
     status: Option<Status>,
     /// Destroyed environments are left out unless this or `status` asks for them.
     include_destroyed: Option<bool>,
@@ -51,7 +57,10 @@ pub struct ListQuery {
 pub async fn list(State(app): Shared, uri: Uri, Query(query): Query<ListQuery>) -> Answer {
     let limit = page_size(query.limit)?;
     let filter = Filter {
-        student_id: query.student_id.as_ref().map(|id| id.0.as_str()),
+        student_id: query.student_id.as_ref().map(Text::as_str),
+        template: query.template.as_ref().map(Text::as_str),
+        cohort: query.cohort.as_ref().map(Text::as_str),
+        lab_host_id: query.lab_host_id.as_ref().map(Text::as_str),
         status: query.status,
         include_destroyed: query.include_destroyed.unwrap_or_default(),
         after: query.after,

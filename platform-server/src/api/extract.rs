@@ -23,6 +23,12 @@ const BODY_DEADLINE: Duration = Duration::from_secs(30);
 #[schema(min_length = 1, max_length = 256)]
 pub struct Text(pub String);
 
+impl Text {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
 impl TryFrom<String> for Text {
     type Error = &'static str;
 
@@ -39,30 +45,50 @@ impl TryFrom<String> for Text {
 /// A JSON object, whatever the `Content-Type` says, so that a bare `curl -d` works.
 pub struct Body<T>(pub T);
 
+/// A [`Body`] that may be left out.
+pub struct OptionalBody<T>(pub T);
+
 impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
     type Rejection = Problem;
 
-    async fn from_request(request: Request, state: &S) -> Result<Self, Problem> {
-        let bytes = tokio::time::timeout(BODY_DEADLINE, Bytes::from_request(request, state))
-            .await
-            .map_err(|_| Problem::invalid("The body did not arrive within 30 s."))?
-            .map_err(|error| match error.status() {
-                StatusCode::PAYLOAD_TOO_LARGE => {
-                    Problem::new(error.status(), "BODY_TOO_LARGE", "The body is at most 64 KiB.")
-                }
-                _ => Problem::invalid(error),
-            })?;
-        // serde would also take an array for a struct.
-        if !bytes.trim_ascii_start().starts_with(b"{") {
-            return Err(Problem::invalid("The body must be a JSON object."));
-        }
-        let mut json = serde_json::Deserializer::from_slice(&bytes);
-        let bad =
-            |error: &dyn std::fmt::Display| Problem::invalid(format_args!("Bad body: {error}"));
-        let body = serde_path_to_error::deserialize(&mut json).map_err(|error| bad(&error))?;
-        json.end().map_err(|error| bad(&error))?;
-        Ok(Self(body))
+    async fn from_request(request: Request, _: &S) -> Result<Self, Problem> {
+        parse(&read(request).await?).map(Self)
     }
+}
+
+impl<S: Send + Sync, T: DeserializeOwned + Default> FromRequest<S> for OptionalBody<T> {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, Problem> {
+        let bytes = read(request).await?;
+        if matches!(bytes.trim_ascii(), b"" | b"null") { Ok(T::default()) } else { parse(&bytes) }
+            .map(Self)
+    }
+}
+
+async fn read(request: Request) -> Result<Bytes, Problem> {
+    tokio::time::timeout(BODY_DEADLINE, Bytes::from_request(request, &()))
+        .await
+        .map_err(|_| Problem::invalid("The body did not arrive within 30 s."))?
+        .map_err(|error| match error.status() {
+            StatusCode::PAYLOAD_TOO_LARGE => {
+                let detail = "A body is at most 64 KiB, or 4 MiB for a cohort.";
+                Problem::new(error.status(), "BODY_TOO_LARGE", detail)
+            }
+            _ => Problem::invalid(error),
+        })
+}
+
+fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> {
+    // serde would also take an array for a struct.
+    if !bytes.trim_ascii_start().starts_with(b"{") {
+        return Err(Problem::invalid("The body must be a JSON object."));
+    }
+    let mut json = serde_json::Deserializer::from_slice(bytes);
+    let bad = |error: &dyn std::fmt::Display| Problem::invalid(format_args!("Bad body: {error}"));
+    let body = serde_path_to_error::deserialize(&mut json).map_err(|error| bad(&error))?;
+    json.end().map_err(|error| bad(&error))?;
+    Ok(body)
 }
 
 pub struct Query<T>(pub T);

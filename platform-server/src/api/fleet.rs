@@ -12,7 +12,7 @@ use utoipa::ToSchema;
 use super::{Answer, Problem, Shared};
 use crate::{
     placement::Host,
-    store::{FleetRefusal, Orphan},
+    store::{FleetRefusal, Orphan, Pool},
 };
 
 #[derive(Serialize, ToSchema)]
@@ -29,11 +29,11 @@ pub struct Health {
 
 /// Check PostgreSQL and the lab hosts
 ///
-/// It answers 503 when no lab could be created now.
+/// It answers 503 when PostgreSQL is down, or no host is able to start labs.
 #[utoipa::path(get, path = "/health", responses((status = 200, description = "Labs can be created", body = Health)))]
 pub async fn health(State(app): Shared) -> Answer<Json<Health>> {
     let hosts = app.store.hosts().await?;
-    crate::placement::choose(&hosts).map_err(crate::store::Error::NoHost)?;
+    crate::placement::any_usable(&hosts).map_err(crate::store::Error::from)?;
     let policy_error = app.policy.problem();
     let troubled =
         policy_error.is_some() || hosts.iter().any(|h| h.enabled && h.obstacle().is_some());
@@ -45,6 +45,12 @@ pub async fn health(State(app): Shared) -> Answer<Json<Health>> {
 #[utoipa::path(get, path = "/hosts", responses((status = 200, description = "Every host", body = Vec<Host>)))]
 pub async fn hosts(State(app): Shared) -> Answer<Json<Vec<Host>>> {
     Ok(Json(app.store.hosts().await?))
+}
+
+/// List each template's warm pool and room
+#[utoipa::path(get, path = "/pools", responses((status = 200, description = "One for each template", body = Vec<Pool>)))]
+pub async fn pools(State(app): Shared) -> Answer<Json<Vec<Pool>>> {
+    Ok(Json(app.store.pools(&app.policy.get()).await?))
 }
 
 /// List labs that no environment owns

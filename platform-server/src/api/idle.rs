@@ -34,9 +34,16 @@ pub struct Extension {
     duration: Duration,
 }
 
+impl Extension {
+    pub fn duration(&self) -> Answer<Duration> {
+        let duration = Some(self.duration).filter(|duration| *duration <= LONGEST_EXTENSION);
+        duration.ok_or_else(|| Problem::invalid("duration is at most a year."))
+    }
+}
+
 /// Keep the environment for a while, even if idle
 ///
-/// It never brings `destroy_at` closer, and never moves it past the template's `max_lifetime`.
+/// It never brings `destroy_at` closer, and never moves it past `max_lifetime` or its cohort's end.
 #[utoipa::path(post, path = "/environments/{id}/extend", params(Id, Headers), request_body = Extension, responses(
     (status = 200, description = "The environment, with its new `destroy_at`", body = Environment),
 ))]
@@ -44,11 +51,9 @@ pub async fn extend(
     State(app): Shared,
     Id(id): Id,
     headers: Headers,
-    Body(Extension { duration }): Body<Extension>,
+    Body(extension): Body<Extension>,
 ) -> Answer<Json<Environment>> {
-    if duration > LONGEST_EXTENSION {
-        return Err(Problem::invalid("duration is at most a year."));
-    }
+    let duration = extension.duration()?;
     app.store.extend(id, duration, &headers.caller().actor).await.map_err(Problem::of(id))?;
     Ok(Json(app.store.environment(id).await?))
 }

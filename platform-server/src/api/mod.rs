@@ -1,5 +1,6 @@
 //! The HTTP API: routes, the key check, and the OpenAPI document made from them.
 
+mod cohorts;
 mod diagnose;
 mod doctor;
 mod environments;
@@ -10,6 +11,7 @@ mod operations;
 mod problem;
 mod token;
 mod wait;
+mod work;
 
 use std::{sync::Arc, time::Duration};
 
@@ -33,7 +35,10 @@ use utoipa::openapi::{
     Components, Info, OpenApi, Paths,
     security::{ApiKey, ApiKeyValue, SecurityRequirement, SecurityScheme},
 };
-use utoipa_axum::{router::OpenApiRouter, routes};
+use utoipa_axum::{
+    router::{OpenApiRouter, UtoipaMethodRouterExt},
+    routes,
+};
 
 pub use self::problem::Problem;
 use crate::{config::Policy, store::Store};
@@ -66,6 +71,7 @@ pub async fn serve(listener: TcpListener, app: App) -> anyhow::Result<()> {
 }
 
 fn router(app: Arc<App>) -> anyhow::Result<Router> {
+    let roster_limit = DefaultBodyLimit::max(cohorts::MAX_BODY_BYTES);
     let (router, document) = OpenApiRouter::with_openapi(preamble())
         .routes(routes!(operations::create, environments::list))
         .routes(routes!(environments::read, operations::destroy))
@@ -79,6 +85,14 @@ fn router(app: Arc<App>) -> anyhow::Result<Router> {
         .routes(routes!(diagnose::probe))
         .routes(routes!(diagnose::logs))
         .routes(routes!(diagnose::egress))
+        .routes(routes!(cohorts::list))
+        .routes(routes!(cohorts::state, cohorts::read, cohorts::end).layer(roster_limit))
+        .routes(routes!(cohorts::retry))
+        .routes(routes!(cohorts::reset))
+        .routes(routes!(cohorts::extend))
+        .routes(routes!(work::list))
+        .routes(routes!(work::download, work::delete))
+        .routes(routes!(fleet::pools))
         .routes(routes!(fleet::health))
         .routes(routes!(fleet::hosts))
         .routes(routes!(doctor::host))

@@ -6,12 +6,12 @@ use std::time::Duration;
 use axum::{extract::State, http::StatusCode};
 use serde::Deserialize;
 use tokio::time::{Instant, sleep};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 use uuid::Uuid;
 
 use super::{
     Answer, App, Problem, Shared,
-    extract::{Body, Headers, Id, Text},
+    extract::{Body, Headers, Id, OptionalBody, Query, Text},
     wait::{self, Pending},
 };
 use crate::{
@@ -31,6 +31,22 @@ pub struct CreateEnvironment {
     template: Option<Text>,
 }
 
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct ResetOptions {
+    /// Save nothing, and delete the student's kept work of this template.
+    pub clean: bool,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub struct DestroyOptions {
+    /// Do not save the lab's kept paths. An earlier archive stays.
+    #[serde(default)]
+    pub discard_work: bool,
+}
+
 /// Create an environment
 #[utoipa::path(post, path = "/environments", params(Headers), request_body = CreateEnvironment, responses(
     (status = 201, description = "It is running", body = Environment),
@@ -41,30 +57,27 @@ pub async fn create(
     headers: Headers,
     Body(body): Body<CreateEnvironment>,
 ) -> Answer {
-    let policy = app.policy.get();
-    let asked_template = body.template.as_ref().map(|name| name.0.as_str());
-    let template_name = asked_template.unwrap_or(&policy.default_template);
-    let Some(template) = policy.templates.get(template_name) else {
-        let known = policy.templates.keys().cloned().collect::<Vec<_>>().join(", ");
-        let detail = format!("There is no template {template_name:?}. Choose one of: {known}.");
-        return Err(Problem::new(StatusCode::UNPROCESSABLE_ENTITY, "UNKNOWN_TEMPLATE", detail));
-    };
-    let new =
-        NewEnvironment { student_id: &body.student_id.0, asked_template, template_name, template };
-    let caller = headers.caller();
-    let ticket = patiently(|| app.store.create(&new, &caller)).await?;
+    let (policy, caller) = (app.policy.get(), headers.caller());
+    let template = body.template.as_ref().map(Text::as_str);
+    let new = NewEnvironment { student_id: &body.student_id.0, template };
+    let ticket = patiently(|| app.store.create(&new, &policy, &caller)).await?;
     wait::answer(&app, &ticket, &headers, StatusCode::CREATED).await
 }
 
 /// Give the environment a fresh lab
 ///
 /// Its id and routing token stay. The new lab is made from the template as it is now.
-#[utoipa::path(post, path = "/environments/{id}/reset", params(Id, Headers), responses(
+#[utoipa::path(post, path = "/environments/{id}/reset", params(Id, Headers), request_body = Option<ResetOptions>, responses(
     (status = 200, description = "The new lab is running", body = Environment),
     (status = 202, description = "It is recorded and goes on", body = Pending),
 ))]
-pub async fn reset(State(app): Shared, Id(id): Id, headers: Headers) -> Answer {
-    operate(&app, id, Request::Reset, &headers).await
+pub async fn reset(
+    State(app): Shared,
+    Id(id): Id,
+    headers: Headers,
+    OptionalBody(ResetOptions { clean }): OptionalBody<ResetOptions>,
+) -> Answer {
+    operate(&app, id, Request::Reset { clean }, &headers).await
 }
 
 /// Stop the lab and keep its files
@@ -90,12 +103,17 @@ pub async fn resume(State(app): Shared, Id(id): Id, headers: Headers) -> Answer 
 /// Destroy the environment
 ///
 /// It wins over any operation in flight. The record stays, for audit.
-#[utoipa::path(delete, path = "/environments/{id}", params(Id, Headers), responses(
+#[utoipa::path(delete, path = "/environments/{id}", params(Id, Headers, DestroyOptions), responses(
     (status = 200, description = "Everything is confirmed gone", body = Environment),
     (status = 202, description = "It is recorded and goes on", body = Pending),
 ))]
-pub async fn destroy(State(app): Shared, Id(id): Id, headers: Headers) -> Answer {
-    operate(&app, id, Request::Destroy, &headers).await
+pub async fn destroy(
+    State(app): Shared,
+    Id(id): Id,
+    headers: Headers,
+    Query(DestroyOptions { discard_work }): Query<DestroyOptions>,
+) -> Answer {
+    operate(&app, id, Request::Destroy { discard_work }, &headers).await
 }
 
 async fn operate(app: &App, id: Uuid, request: Request, headers: &Headers) -> Answer {

@@ -60,41 +60,23 @@ impl Problem {
 
 impl From<store::Error> for Problem {
     fn from(error: store::Error) -> Self {
+        use store::Error::*;
+        let status = match error {
+            NotFound | NoCohort => StatusCode::NOT_FOUND,
+            StudentHasOne(_) | Illegal(_) | CohortHasTemplate(_) => StatusCode::CONFLICT,
+            UnknownTemplate { .. } | KeyReused => StatusCode::UNPROCESSABLE_ENTITY,
+            NoHost(_) | FleetFull(_) | Database(_) => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        let problem = Self::new(status, error.code(), error.to_string());
         match error {
-            store::Error::NotFound => {
-                let detail = "No environment has this id. GET /environments lists them.";
-                Self::new(StatusCode::NOT_FOUND, "NOT_FOUND", detail)
-            }
-            store::Error::StudentHasOne(id) => {
-                let detail = "This student already has an environment. Use, reset or destroy it.";
-                Self::new(StatusCode::CONFLICT, "ENVIRONMENT_EXISTS", detail).about(id)
-            }
-            store::Error::Illegal(status) => {
-                let advice = match status {
-                    crate::lifecycle::Status::Destroying | crate::lifecycle::Status::Destroyed => {
-                        "Create a new one."
-                    }
-                    _ => "Try again once it is running.",
-                };
-                let detail =
-                    format!("This is not possible while the environment is {status}. {advice}");
-                Self::new(StatusCode::CONFLICT, "ILLEGAL_TRANSITION", detail)
-            }
-            store::Error::NoHost(why) => {
-                let detail = format!("No lab host can take a lab ({why}). See GET /hosts.");
-                Self::new(StatusCode::SERVICE_UNAVAILABLE, "NO_HOST_AVAILABLE", detail)
-            }
-            store::Error::KeyReused => {
-                let detail =
-                    "This Idempotency-Key was used for a different request. Send a new one.";
-                Self::new(StatusCode::UNPROCESSABLE_ENTITY, "IDEMPOTENCY_KEY_REUSED", detail)
-            }
-            store::Error::Database(cause) => {
+            StudentHasOne(id) => problem.about(id),
+            Database(cause) => {
                 tracing::warn!("a request failed on PostgreSQL: {cause}");
                 let detail = "PostgreSQL did not complete the request, which may or may not have \
                               taken effect. Repeat it, with the same Idempotency-Key.";
-                Self::new(StatusCode::SERVICE_UNAVAILABLE, "DATABASE_UNAVAILABLE", detail)
+                Self { detail: detail.into(), ..problem }
             }
+            _ => problem,
         }
     }
 }

@@ -91,6 +91,11 @@ async fn outcome(app: &App, ticket: &Ticket) -> Answer<Outcome> {
 }
 
 fn failed(Failure { code, detail }: &Failure) -> Problem {
+    if code == code::SAVE_FAILED {
+        let advice = "The lab is kept, stopped. Repeat the request once the cause is fixed, or give its \
+                      work up: reset with {\"clean\": true}, or destroy with ?discard_work=true.";
+        return Problem::new(StatusCode::CONFLICT, code, format!("{advice} Cause: {detail}"));
+    }
     let status = match code.as_str() {
         code::STARTUP_BUDGET_EXCEEDED => StatusCode::GATEWAY_TIMEOUT,
         code::NO_SUBNET | code::FIREWALL_UNAVAILABLE => StatusCode::SERVICE_UNAVAILABLE,

@@ -29,8 +29,12 @@ pub struct SeededHost {
     pub tls_ca_path: PathBuf,
     pub tls_cert_path: PathBuf,
     pub tls_key_path: PathBuf,
-    /// When absent, a host that is already in the table stays as it is.
+    /// Where this or a key below is absent, the table keeps what it has.
     pub enabled: Option<bool>,
+    /// The most that labs may reserve.
+    pub memory_mb: Option<u32>,
+    pub cpus: Option<u16>,
+    pub max_labs: Option<u16>,
 }
 
 pub fn seeded_hosts(path: &Path) -> anyhow::Result<Vec<SeededHost>> {

@@ -8,4 +8,4 @@ mod yaml;
 
 pub use gateway_url::{GatewayUrl, Site};
 pub use hosts::{SeededHost, seeded_hosts};
-pub use policy::{Policy, Template};
+pub use policy::{NAME_RULE, Policy, Template, is_name};

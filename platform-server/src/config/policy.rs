@@ -11,6 +11,14 @@ const MINUTE: Duration = Duration::from_secs(60);
 /// Keeps every date that is computed from a setting within PostgreSQL's range.
 const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
 
+pub const NAME_RULE: &str = "1 to 63 letters, digits, dots, _ and -";
+
+/// For templates and cohorts.
+pub fn is_name(text: &str) -> bool {
+    (1..=63).contains(&text.len())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+}
+
 pub struct Policy {
     pub reaper_interval: Duration,
     pub default_template: String,
@@ -21,6 +29,9 @@ pub struct Template {
     pub spec: LabSpec,
     /// What `doctor --canary` runs in a lab. Students' labs never see it.
     pub canary_command: Vec<String>,
+    pub warm: u16,
+    pub keep_max_mb: u32,
+    pub keep_opened_late: bool,
     pub teardown_budget: Duration,
     pub idle: IdleRules,
     pub ignore_activity: Vec<String>,
@@ -52,6 +63,12 @@ struct TemplateKeys {
     hostname: String,
     cpus: f64,
     memory_mb: u32,
+    reserve_cpus: f64,
+    reserve_memory_mb: Option<u32>,
+    warm: u16,
+    keep: Vec<String>,
+    keep_max_mb: u32,
+    keep_opened_late: bool,
     pids: u32,
     storage_mb: u32,
     port: u32,
@@ -98,6 +115,12 @@ impl Default for TemplateKeys {
             hostname: "lab".into(),
             cpus: 1.0,
             memory_mb: 2048,
+            reserve_cpus: 0.0,
+            reserve_memory_mb: None,
+            warm: 0,
+            keep: Vec::new(),
+            keep_max_mb: Template::KEEP_MAX_MB,
+            keep_opened_late: false,
             pids: 4096,
             storage_mb: 10240,
             port: 80,
@@ -126,9 +149,8 @@ impl Policy {
         let file: File = yaml::parse(text)?;
         let mut templates = BTreeMap::new();
         for (name, keys) in file.templates {
-            let plain = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
-            if !(1..=63).contains(&name.len()) || !name.chars().all(plain) {
-                let problem = "a template's name is 1 to 63 letters, digits, dots, _ and -";
+            if !is_name(&name) {
+                let problem = format!("a template's name is {NAME_RULE}");
                 return Err(yaml::error_at(text, &["templates", &name], problem));
             }
             let template = Template::new(keys).map_err(|(key, problem)| {
@@ -157,10 +179,15 @@ impl Policy {
     pub fn teardown_budget(&self, template: &str) -> Duration {
         self.templates.get(template).map_or(Template::TEARDOWN_BUDGET, |t| t.teardown_budget)
     }
+
+    pub fn keep_max_mb(&self, template: &str) -> u32 {
+        self.templates.get(template).map_or(Template::KEEP_MAX_MB, |t| t.keep_max_mb)
+    }
 }
 
 impl Template {
     const TEARDOWN_BUDGET: Duration = Duration::from_secs(30);
+    const KEEP_MAX_MB: u32 = 32;
 
     fn new(keys: TemplateKeys) -> Result<Self, (&'static str, String)> {
         // Zero is refused because it reads as "never", and would mean "at once".
@@ -173,6 +200,13 @@ impl Template {
             if value.is_some_and(|value| value.is_zero() || value > LONGEST) {
                 return Err((key, "must be more than 0s and at most 10y".into()));
             }
+        }
+        // An archive is one value in one SQL statement.
+        if !(1..=128).contains(&keys.keep_max_mb) {
+            return Err(("keep_max_mb", "must be from 1 to 128".into()));
+        }
+        if keys.reserve_cpus.is_nan() || keys.reserve_cpus < 0.0 {
+            return Err(("reserve_cpus", "must not be negative".into()));
         }
         if keys.health.path.is_empty() && !keys.health.contains.is_empty() {
             return Err(("health", "needs a path for `contains` to look in".into()));
@@ -189,6 +223,9 @@ impl Template {
             hostname: keys.hostname,
             milli_cpus: (keys.cpus * 1000.0).round() as u32,
             memory_mb: keys.memory_mb,
+            reserve_milli_cpus: (keys.reserve_cpus * 1000.0).round() as u32,
+            reserve_memory_mb: keys.reserve_memory_mb.unwrap_or(keys.memory_mb),
+            keep: keys.keep,
             pids: keys.pids,
             storage_mb: keys.storage_mb,
             port: keys.port,
@@ -209,7 +246,17 @@ impl Template {
         let TemplateKeys { idle_after, abandoned_after, max_lifetime, teardown_budget, .. } = keys;
         let idle = IdleRules { idle_after, abandoned_after, max_lifetime };
         let TemplateKeys { canary_command, ignore_activity, .. } = keys;
-        Ok(Self { spec, canary_command, teardown_budget, idle, ignore_activity })
+        let TemplateKeys { warm, keep_max_mb, keep_opened_late, .. } = keys;
+        Ok(Self {
+            spec,
+            canary_command,
+            ignore_activity,
+            warm,
+            keep_max_mb,
+            keep_opened_late,
+            teardown_budget,
+            idle,
+        })
     }
 }
 

@@ -16,7 +16,7 @@ macro_rules! select_environments {
                     container_name, network_id, network_name, network_subnet::text, image_ref,
                     cpu_limit::float8, mem_limit_mb, pids_limit, storage_limit_mb, internal_ip,
                     internal_port, created_at, started_at, last_active_at, destroy_at, error_reason,
-                    template, health, health_detail, error_code, storage_enforcement
+                    template, cohort, health, health_detail, error_code, storage_enforcement
              FROM environments ",
             $rest
         )
@@ -54,6 +54,7 @@ pub struct Environment {
     destroy_at: Option<DateTime<Utc>>,
     error_reason: Option<String>,
     template: String,
+    cohort: Option<String>,
     /// `healthy` or `degraded` while it is running.
     health: Option<String>,
     /// Why it is degraded.
@@ -80,6 +81,9 @@ pub struct Event {
 
 pub struct Filter<'a> {
     pub student_id: Option<&'a str>,
+    pub template: Option<&'a str>,
+    pub cohort: Option<&'a str>,
+    pub lab_host_id: Option<&'a str>,
     pub status: Option<Status>,
     pub include_destroyed: bool,
     pub after: Option<Uuid>,
@@ -101,8 +105,15 @@ impl Store {
     /// Oldest first.
     pub async fn environments(&self, filter: &Filter<'_>) -> Result<Vec<Environment>> {
         let mut sql = QueryBuilder::new(select_environments!("WHERE true"));
-        if let Some(student) = filter.student_id {
-            sql.push(" AND student_id = ").push_bind(student);
+        for (column, wanted) in [
+            ("student_id", filter.student_id),
+            ("template", filter.template),
+            ("cohort", filter.cohort),
+            ("lab_host_id", filter.lab_host_id),
+        ] {
+            if let Some(wanted) = wanted {
+                sql.push(format_args!(" AND {column} = ")).push_bind(wanted);
+            }
         }
         if let Some(status) = filter.status {
             sql.push(" AND status = ").push_bind(status);
@@ -118,6 +129,12 @@ impl Store {
         }
         sql.push(" ORDER BY created_at, environment_id LIMIT ").push_bind(i64::from(filter.limit));
         let found = one(sql.build_query_as().fetch_all(&self.pool)).await?;
+        Ok(found.into_iter().map(|environment| self.linked(environment)).collect())
+    }
+
+    pub(super) async fn environments_with_ids(&self, ids: &[Uuid]) -> Result<Vec<Environment>> {
+        let query = sqlx::query_as(select_environments!("WHERE environment_id = ANY($1)"));
+        let found = one(query.bind(ids).fetch_all(&self.pool)).await?;
         Ok(found.into_iter().map(|environment| self.linked(environment)).collect())
     }
 

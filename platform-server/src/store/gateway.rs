@@ -79,7 +79,7 @@ impl Store {
                 .bind(routing_token())
                 .execute(&mut *locked.tx)
                 .await?;
-            locked.event("token_rotated", actor, json!({})).await?;
+            locked.event("token_rotated", actor, json!({}));
             locked.commit().await
         })
         .await

@@ -19,26 +19,52 @@ use crate::{
 /// Specs are at most 64 KiB, so this many fit one gRPC message.
 const BATCH: i64 = 50;
 
-pub(super) const HOSTS: &str = "
-    SELECT h.lab_host_id, h.display_name, h.endpoint, h.enabled,
-           host_is_up(s.up_at) AS reachable, s.up_at AS last_seen_at, s.agent_version, s.problem,
-           COALESCE(s.firewall_repairs, 0) AS firewall_repairs, s.last_firewall_repair_at, o.orphans,
-           o.orphans + (SELECT count(*) FROM labs l
-                        WHERE l.lab_host_id = h.lab_host_id AND l.released_at IS NULL) AS labs
-    FROM lab_hosts h LEFT JOIN host_status s USING (lab_host_id),
-         LATERAL (SELECT count(*) AS orphans FROM orphans WHERE lab_host_id = h.lab_host_id) o
-    ORDER BY h.lab_host_id";
+pub(super) async fn read(connection: &mut sqlx::PgConnection) -> Result<Vec<Host>> {
+    let query = sqlx::query_as(
+        "WITH held AS (
+           SELECT lab_host_id, memory_mb, milli_cpus, goal <> 'absent' AS stays, admitted, false AS orphan,
+                  environment_id IS NULL AND goal = 'running' AS warm,
+                  goal = 'running' AND ready_generation < generation AS starting
+           FROM labs WHERE released_at IS NULL
+           UNION ALL
+           SELECT lab_host_id, memory_mb, milli_cpus, true, true, true, false, false FROM orphans),
+         sums AS (
+           SELECT lab_host_id, count(*) AS labs, count(*) FILTER (WHERE orphan) AS orphans,
+                  count(*) FILTER (WHERE starting) AS starting,
+                  count(*) FILTER (WHERE stays AND NOT admitted) AS waiting,
+                  room(sum(memory_mb) FILTER (WHERE stays), sum(milli_cpus) FILTER (WHERE stays),
+                       count(*) FILTER (WHERE stays)) AS reserved,
+                  room(sum(memory_mb) FILTER (WHERE warm), sum(milli_cpus) FILTER (WHERE warm),
+                       count(*) FILTER (WHERE warm)) AS warm,
+                  room(sum(memory_mb) FILTER (WHERE admitted), sum(milli_cpus) FILTER (WHERE admitted),
+                       count(*) FILTER (WHERE admitted)) AS occupied
+           FROM held GROUP BY lab_host_id)
+         SELECT h.lab_host_id, h.display_name, h.endpoint, h.enabled, host_is_up(s.up_at) AS reachable,
+                s.up_at AS last_seen_at, s.agent_version, s.problem, s.last_firewall_repair_at,
+                COALESCE(s.firewall_repairs, 0) AS firewall_repairs, COALESCE(s.start_slots, 0) AS start_slots,
+                room(LEAST(h.memory_mb, s.memory_mb), LEAST(floor(h.cpus * 1000), s.milli_cpus),
+                     LEAST(h.max_labs, s.subnets)) AS capacity,
+                COALESCE(labs, 0) AS labs, COALESCE(orphans, 0) AS orphans,
+                COALESCE(starting, 0) AS starting, COALESCE(waiting, 0) AS waiting,
+                COALESCE(reserved, room(0, 0, 0)) AS reserved, COALESCE(warm, room(0, 0, 0)) AS warm,
+                COALESCE(occupied, room(0, 0, 0)) AS occupied
+         FROM lab_hosts h LEFT JOIN host_status s USING (lab_host_id) LEFT JOIN sums USING (lab_host_id)
+         ORDER BY h.lab_host_id",
+    );
+    Ok(query.fetch_all(connection).await?)
+}
 
 impl Store {
     pub async fn seed_hosts(&self, hosts: &[SeededHost]) -> Result<()> {
         for host in hosts {
             let upsert = sqlx::query(
                 "INSERT INTO lab_hosts (lab_host_id, display_name, endpoint, tls_ca_path, tls_cert_path,
-                                        tls_key_path, enabled)
-                 VALUES ($1, COALESCE($2, $1), $3, $4, $5, $6, COALESCE($7, true))
+                                        tls_key_path, enabled, memory_mb, cpus, max_labs)
+                 VALUES ($1, COALESCE($2, $1), $3, $4, $5, $6, COALESCE($7, true), $8, $9, $10)
                  ON CONFLICT (lab_host_id) DO UPDATE SET display_name = EXCLUDED.display_name,
                    endpoint = $3, tls_ca_path = $4, tls_cert_path = $5, tls_key_path = $6,
-                   enabled = COALESCE($7, lab_hosts.enabled)",
+                   enabled = COALESCE($7, lab_hosts.enabled), memory_mb = COALESCE($8, lab_hosts.memory_mb),
+                   cpus = COALESCE($9, lab_hosts.cpus), max_labs = COALESCE($10, lab_hosts.max_labs)",
             )
             .bind(host.lab_host_id.as_str())
             .bind(&host.display_name)
@@ -46,14 +72,17 @@ impl Store {
             .bind(host.tls_ca_path.to_string_lossy())
             .bind(host.tls_cert_path.to_string_lossy())
             .bind(host.tls_key_path.to_string_lossy())
-            .bind(host.enabled);
+            .bind(host.enabled)
+            .bind(host.memory_mb.map(i64::from))
+            .bind(host.cpus.map(i32::from))
+            .bind(host.max_labs.map(i32::from));
             one(upsert.execute(&self.pool)).await?;
         }
         Ok(())
     }
 
     pub async fn hosts(&self) -> Result<Vec<Host>> {
-        one(sqlx::query_as(HOSTS).fetch_all(&self.pool)).await
+        in_time(async { read(&mut *self.pool.acquire().await?).await }).await
     }
 
     /// The environment's current lab, and how to reach its host.
@@ -80,15 +109,21 @@ impl Store {
                 idle::credit_outage(&mut tx, host).await?;
             }
             sqlx::query(
-                "INSERT INTO host_status AS s (lab_host_id, up_at, problem, agent_version)
-                 VALUES ($1, CASE WHEN $2 THEN now() END, $3, $4)
+                "INSERT INTO host_status AS s
+                   (lab_host_id, up_at, problem, agent_version, memory_mb, milli_cpus, subnets, start_slots)
+                 VALUES ($1, CASE WHEN $2 THEN now() END, $3, $4, $5, $6, $7, $8)
                  ON CONFLICT (lab_host_id) DO UPDATE
-                 SET up_at = COALESCE(EXCLUDED.up_at, s.up_at), problem = $3, agent_version = $4",
+                 SET up_at = COALESCE(EXCLUDED.up_at, s.up_at), problem = $3, agent_version = $4,
+                     memory_mb = $5, milli_cpus = $6, subnets = $7, start_slots = $8",
             )
             .bind(host)
             .bind(info.docker_answers)
             .bind(report::line(&info.problem))
             .bind(report::line(&info.agent_version))
+            .bind(i64::from(info.memory_mb))
+            .bind(i64::from(info.milli_cpus))
+            .bind(i64::from(info.subnets))
+            .bind(i64::from(info.start_slots))
             .execute(&mut *tx)
             .await?;
             Ok(tx.commit().await?)
@@ -121,17 +156,19 @@ impl Store {
 
     /// The wanted states that the host has not acknowledged, oldest lab first.
     pub async fn unsent(&self, host: &str) -> Result<Vec<WantedLab>> {
-        type Row = (String, i64, Goal, Option<Json<LabSpec>>, i64);
+        type Row = (String, i64, Goal, Option<Json<LabSpec>>, i64, bool);
         let query = sqlx::query_as(
-            "(SELECT lab_id, generation, goal, CASE WHEN goal <> 'absent' THEN spec END, ready_generation
+            "(SELECT lab_id, generation, goal, CASE WHEN goal <> 'absent' THEN spec END, ready_generation,
+                     work_version IS NOT NULL AND generation = first_generation AND ready_generation < generation
               FROM labs WHERE lab_host_id = $1 AND released_at IS NULL AND sent_generation < generation
+                AND (admitted OR goal = 'absent')
               ORDER BY created_at LIMIT $2)
              UNION ALL
-             (SELECT lab_id, remove_generation, 'absent', NULL, 0
+             (SELECT lab_id, remove_generation, 'absent', NULL, 0, false
               FROM orphans WHERE lab_host_id = $1 AND generation < remove_generation LIMIT $2)",
         );
         let rows: Vec<Row> = one(query.bind(host).bind(BATCH).fetch_all(&self.pool)).await?;
-        let wanted = |(lab_id, generation, goal, spec, ready_generation): Row| WantedLab {
+        let wanted = |(lab_id, generation, goal, spec, ready_generation, restore): Row| WantedLab {
             lab_id,
             generation: generation.unsigned_abs(),
             target: match goal {
@@ -142,6 +179,7 @@ impl Store {
             .into(),
             spec: spec.map(|Json(spec)| spec),
             ready_generation: ready_generation.unsigned_abs(),
+            restore,
         };
         Ok(rows.into_iter().map(wanted).collect())
     }

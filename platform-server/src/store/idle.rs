@@ -12,7 +12,7 @@ use uuid::Uuid;
 use super::{Error, Result, Store, in_time, locked::Locked, one};
 use crate::{
     config::Policy,
-    lifecycle::{Goal, Status, Step},
+    lifecycle::{Status, Step},
 };
 
 const REAPER: &str = "reaper";
@@ -62,8 +62,8 @@ impl Store {
                  WHERE environment_id = $1 RETURNING jsonb_build_object('until', extended_until)",
             );
             let detail = update.bind(id).bind(duration.as_secs_f64()).fetch_one(&mut *locked.tx).await?;
-            locked.event("extended", actor, detail).await?;
-            Ok(locked.tx.commit().await?)
+            locked.event("extended", actor, detail);
+            locked.commit().await
         })
         .await
     }
@@ -120,16 +120,17 @@ impl Store {
     pub async fn reap(&self, id: Uuid) -> Result<()> {
         in_time(async {
             let mut locked = Locked::open(self.pool.begin().await?, id).await?;
-            let expired = sqlx::query_scalar(
-                "SELECT COALESCE(created_at + max_lifetime <= now(), false) FROM environments
+            let why = sqlx::query_scalar(
+                "SELECT CASE WHEN c.ends_at IS NOT NULL THEN 'cohort_ended'
+                             WHEN e.created_at + max_lifetime <= now() THEN 'reaped_max_lifetime'
+                             ELSE 'reaped_idle' END
+                 FROM environments e LEFT JOIN cohorts c ON c.name = e.cohort
                  WHERE environment_id = $1 AND destroy_at <= now()",
             );
-            let Some(expired) = expired.bind(id).fetch_optional(&mut *locked.tx).await? else {
-                return Ok(());
-            };
-            let event = if expired { "reaped_max_lifetime" } else { "reaped_idle" };
-            locked.want_current(Goal::Absent).await?;
-            locked.step(Step { event, to: Status::Destroying }, REAPER, json!({})).await?;
+            let why: Option<String> = why.bind(id).fetch_optional(&mut *locked.tx).await?;
+            let Some(event) = why else { return Ok(()) };
+            locked.remove_lab(false).await?;
+            locked.step(Step { event: &event, to: Status::Destroying }, REAPER, json!({}));
             locked.commit().await
         })
         .await

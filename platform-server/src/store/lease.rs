@@ -19,6 +19,13 @@ impl Store {
 }
 
 impl Leases {
+    /// Says that the host's listing has been compared, for as long as this connection lasts. Until
+    /// then, none of its warm labs is claimed or dropped.
+    pub async fn compared(&mut self, host: &str) -> Result<()> {
+        let lock = sqlx::query("SELECT pg_advisory_lock(compared_lock($1))");
+        one(lock.bind(host).execute(&mut self.0)).await.map(drop)
+    }
+
     /// Keeps the leases of `held`, takes those that are free, and returns both. Call it well
     /// within every 10 s.
     pub async fn renew(&mut self, held: &[String]) -> Result<Vec<Address>> {

@@ -3,31 +3,43 @@
 //! An environment's row is locked before any of its labs is touched. That orders everything that
 //! happens to one environment, across all servers.
 
+mod cohorts;
 mod create;
 mod egress;
 mod environments;
+mod error;
 mod gateway;
 mod hosts;
 mod idle;
 mod inspect;
+mod labs;
 mod lease;
 mod locked;
+mod members;
 mod observe;
 mod orphans;
 mod outcome;
+mod pools;
 mod request;
+mod supply;
 mod wake;
+mod work;
 
 use std::{str::FromStr, time::Duration};
 
 use anyhow::Context;
-pub use create::NewEnvironment;
+pub use cohorts::{Cohort, Forecast, Roster};
+pub use create::{NewEnvironment, template_named};
 pub use egress::{FleetRefusal, RefusalCount};
 pub use environments::{Environment, Event, Filter};
+pub use error::{Error, Result};
 pub use gateway::Route;
 pub use inspect::Migrations;
+pub use lease::Leases;
+pub use members::Action;
 pub use orphans::Orphan;
 pub use outcome::{Outcome, Ticket};
+pub use pools::Pool;
 pub use request::Caller;
 use secrecy::{ExposeSecret, SecretString};
 use sqlx::{
@@ -35,10 +47,10 @@ use sqlx::{
     postgres::{PgConnectOptions, PgPoolOptions},
 };
 use tokio::sync::broadcast;
-use uuid::Uuid;
 pub use wake::Wake;
+pub use work::{Chore, KeptWork, Saved};
 
-use crate::{config::GatewayUrl, lifecycle::Status};
+use crate::config::GatewayUrl;
 
 /// PostgreSQL allows 100 by default, and several servers share them.
 const CONNECTIONS: u32 = 16;
@@ -46,30 +58,6 @@ const ACQUIRE_DEADLINE: Duration = Duration::from_secs(5);
 /// For a database that has gone silent. One that is only slow ends the statement itself.
 const OPERATION_DEADLINE: Duration = Duration::from_secs(15);
 const STATEMENT_DEADLINE: &str = "10s";
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("no such environment")]
-    NotFound,
-    #[error("the student already has an environment")]
-    StudentHasOne(Uuid),
-    #[error("the environment is {0}")]
-    Illegal(Status),
-    #[error("no lab host can take a lab: {0}")]
-    NoHost(String),
-    #[error("the idempotency key belongs to another request")]
-    KeyReused,
-    #[error("PostgreSQL: {0}")]
-    Database(sqlx::Error),
-}
-
-impl From<sqlx::Error> for Error {
-    fn from(error: sqlx::Error) -> Self {
-        Self::Database(error)
-    }
-}
-
-pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Clone)]
 pub struct Store {

@@ -2,15 +2,17 @@
 //! generation that it speaks of still stands.
 
 use rootnode_proto::{LabId, code, labhost::Phase};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
-    Result, Store, idle, in_time,
-    locked::{Lab, Locked, SYSTEM},
-    orphans,
+    Error, Result, Store, Wake, in_time,
+    labs::{Lab, yielding_labs},
+    locked::{Locked, SYSTEM},
+    orphans, pools, wake,
 };
 use crate::{
-    lifecycle::{self, Goal, Progress, Status},
+    config::Policy,
+    lifecycle::{Goal, Progress, Status, Step},
     report::{Facts, Failure, Report},
 };
 
@@ -19,7 +21,8 @@ enum Verdict {
     /// Stale, or known already.
     Ignore,
     Record,
-    /// The host holds a state that this database never asked for.
+    /// The host holds a state that this database never asked for: it was restored from before the
+    /// lab's last change. It stops steering the lab, which stays as it is, as an orphan.
     Ahead,
 }
 
@@ -39,6 +42,7 @@ fn judge(lab: &Lab, report: &Report) -> Verdict {
             _ => false,
         };
     match report.generation.cmp(&lab.generation) {
+        _ if lab.released => Verdict::Ignore,
         std::cmp::Ordering::Less => Verdict::Ignore,
         std::cmp::Ordering::Equal if asked_for && known => Verdict::Ignore,
         std::cmp::Ordering::Equal if asked_for => Verdict::Record,
@@ -47,7 +51,7 @@ fn judge(lab: &Lab, report: &Report) -> Verdict {
 }
 
 impl Store {
-    pub async fn observe(&self, host: &str, report: &Report) -> Result<()> {
+    pub async fn observe(&self, host: &str, report: &Report, policy: &Policy) -> Result<()> {
         in_time(async {
             let mut connection = self.pool.acquire().await?;
             // Most reports change nothing, and are judged without a lock.
@@ -58,134 +62,149 @@ impl Store {
             if judge(&lab, report) == Verdict::Ignore {
                 return Ok(());
             }
-            let Some((mut locked, mut lab)) = self.lock_lab(&lab).await? else { return Ok(()) };
-            match judge(&lab, report) {
-                Verdict::Ignore => return Ok(()),
-                Verdict::Record => locked.record(&mut lab, report).await?,
-                Verdict::Ahead => locked.let_go(&mut lab, report).await?,
+            let environment = match lab.environment_id {
+                None => self.observe_warm(report).await?,
+                owner => owner,
+            };
+            let Some(environment) = environment else { return Ok(()) };
+            let mut locked = Locked::open(self.pool.begin().await?, environment).await?;
+            if locked.lab.lab_id == report.lab_id {
+                match judge(&locked.lab, report) {
+                    Verdict::Ignore => return Ok(()),
+                    Verdict::Record => locked.record(report, policy).await?,
+                    Verdict::Ahead => locked.let_go(report).await?,
+                }
+            } else if let Some(old) = Lab::read(&mut locked.tx, report.lab_id.as_str()).await? {
+                match judge(&old, report) {
+                    Verdict::Ignore => return Ok(()),
+                    Verdict::Record => {
+                        old.write_seen(&mut locked.tx, report.phase, &report.facts).await?
+                    }
+                    Verdict::Ahead => release(&mut locked.tx, &old, report).await?,
+                }
+            }
+            // A stop may be waited on by a save, and a removal by a lab that needs the room.
+            if matches!(report.phase, Phase::Stopped | Phase::Absent) {
+                locked.wakes.push(Wake::Host(host.into()));
             }
             locked.commit().await
         })
         .await
+    }
+
+    /// For a lab in a pool. If it has just been claimed, returns whose it is and records nothing.
+    async fn observe_warm(&self, report: &Report) -> Result<Option<uuid::Uuid>> {
+        let mut tx = self.pool.begin().await?;
+        let lock =
+            sqlx::query_as(yielding_labs!("SELECT", "FROM labs WHERE lab_id = $1 FOR UPDATE"));
+        let mut lab: Lab = lock.bind(report.lab_id.as_str()).fetch_one(&mut *tx).await?;
+        match judge(&lab, report) {
+            _ if lab.environment_id.is_some() => return Ok(lab.environment_id),
+            Verdict::Ignore => return Ok(None),
+            Verdict::Record => {
+                lab.write_seen(&mut tx, report.phase, &report.facts).await?;
+                pools::note(&mut tx, &mut lab, report).await?;
+            }
+            Verdict::Ahead => {
+                lab.want(&mut tx, Goal::Absent, false).await?;
+                release(&mut tx, &lab, report).await?;
+            }
+        }
+        if lab.goal == Goal::Absent {
+            wake::send(&mut tx, &[Wake::Host(lab.lab_host_id)]).await?;
+        }
+        tx.commit().await?;
+        Ok(None)
     }
 
     /// The host would not take this generation of a lab, so waiting for it to start is pointless.
-    pub async fn rejected(&self, id: &LabId, generation: u64, detail: String) -> Result<()> {
-        in_time(async {
-            let lab = Lab::read(&mut *self.pool.acquire().await?, id.as_str()).await?;
-            let Some(lab) = lab else { return Ok(()) };
-            let Some((mut locked, mut lab)) = self.lock_lab(&lab).await? else { return Ok(()) };
-            if lab.goal == Goal::Running && lab.generation.unsigned_abs() == generation {
-                locked
-                    .fail(&mut lab, &Failure { code: code::HOST_REJECTED.into(), detail })
-                    .await?;
-            }
-            locked.commit().await
-        })
-        .await
-    }
-
-    /// Locks the lab's environment, and reads the lab again under that lock.
-    async fn lock_lab(&self, lab: &Lab) -> Result<Option<(Locked, Lab)>> {
-        let Some(environment) = lab.environment_id else { return Ok(None) };
-        let mut locked = Locked::open(self.pool.begin().await?, environment).await?;
-        let lab = Lab::read(&mut locked.tx, lab.lab_id.as_str()).await?;
-        Ok(lab.filter(|lab| !lab.released).map(|lab| (locked, lab)))
+    pub async fn rejected(
+        &self,
+        id: LabId,
+        generation: i64,
+        detail: String,
+        policy: &Policy,
+    ) -> Result<()> {
+        let lab = in_time(async { Lab::read(&mut *self.pool.acquire().await?, id.as_str()).await })
+            .await?;
+        let Some(lab) = lab.filter(|lab| lab.goal == Goal::Running && lab.generation == generation)
+        else {
+            return Ok(());
+        };
+        let failure = Some(Failure { code: code::HOST_REJECTED.into(), detail });
+        let report = Report {
+            lab_id: id,
+            generation,
+            phase: Phase::Failed,
+            failure,
+            facts: lab.facts,
+            room: lab.room,
+        };
+        self.observe(&lab.lab_host_id, &report, policy).await
     }
 }
 
+async fn release(connection: &mut sqlx::PgConnection, lab: &Lab, report: &Report) -> Result<()> {
+    lab.write_seen(connection, Phase::Absent, &Facts::default()).await?;
+    orphans::note(connection, &lab.lab_host_id, report).await
+}
+
 impl Locked {
-    async fn record(&mut self, lab: &mut Lab, report: &Report) -> Result<()> {
-        // A host that is still at work may not have looked at the lab's objects yet.
-        let facts = if report.phase == Phase::Converging { &lab.facts } else { &report.facts };
-        self.write_lab(lab, report.phase, facts).await?;
+    async fn record(&mut self, report: &Report, policy: &Policy) -> Result<()> {
+        self.lab.write_seen(&mut self.tx, report.phase, &report.facts).await?;
         match (&report.failure, report.phase) {
-            (Some(failure), _) => self.fail(lab, failure).await,
-            (None, Phase::Running) => {
-                let was_running = self.status == Status::Running;
-                self.follow(lab, Progress::Ready, json!({})).await?;
-                if !was_running {
-                    return idle::restart_clock(&mut self.tx, self.id).await;
-                }
-                match (&lab.facts.degraded, &report.facts.degraded) {
-                    (None, Some(why)) => {
-                        self.event("degraded", SYSTEM, json!({ "reason": why })).await
-                    }
-                    (Some(_), None) => self.event("recovered", SYSTEM, json!({})).await,
-                    _ => Ok(()),
+            (Some(failure), _) if self.swap_dead_warm_lab(failure, policy).await? => {}
+            (Some(failure), _) => {
+                self.fail(failure).await?;
+                // A lab that a student has used is kept, stopped, for `resume`.
+                let keep = self.lab.was_used() && failure.code != code::LAB_LOST;
+                self.want(if keep { Goal::Stopped } else { Goal::Absent }).await?;
+            }
+            (None, Phase::Running) if self.status == Status::Running => {
+                match (&self.lab.facts.degraded, &report.facts.degraded) {
+                    (None, Some(why)) => self.event("degraded", SYSTEM, json!({ "reason": why })),
+                    (Some(_), None) => self.event("recovered", SYSTEM, json!({})),
+                    _ => {}
                 }
             }
-            (None, _) => self.follow(lab, Progress::Accepted, json!({})).await,
-        }
-    }
-
-    async fn write_lab(&mut self, lab: &Lab, phase: Phase, facts: &Facts) -> Result<()> {
-        sqlx::query(
-            "UPDATE labs SET reported_generation = generation,
-               settled_generation = CASE WHEN $2 THEN generation ELSE settled_generation END,
-               ready_generation = CASE WHEN $3 THEN generation ELSE ready_generation END,
-               released_at = CASE WHEN $4 THEN now() END,
-               container_id = $5, network_id = COALESCE($6, CASE WHEN $7 IS NOT NULL THEN network_id END),
-               subnet = $7::cidr, address = $8, degraded = $9,
-               storage_enforcement = COALESCE($10, storage_enforcement)
-             WHERE lab_id = $1",
-        )
-        .bind(lab.lab_id.as_str())
-        .bind(phase != Phase::Converging)
-        .bind(phase == Phase::Running)
-        .bind(phase == Phase::Absent)
-        .bind(&facts.container_id)
-        .bind(&facts.network_id)
-        .bind(&facts.subnet)
-        .bind(&facts.address)
-        .bind(&facts.degraded)
-        .bind(&facts.storage_enforcement)
-        .execute(&mut *self.tx)
-        .await?;
-        Ok(())
-    }
-
-    async fn follow(
-        &mut self,
-        lab: &Lab,
-        progress: Progress,
-        detail: serde_json::Value,
-    ) -> Result<()> {
-        if lab.lab_id == self.lab.lab_id {
-            for step in lifecycle::follow(self.status, progress) {
-                let detail = if step.to == Status::Error { detail.clone() } else { json!({}) };
-                self.step(step, SYSTEM, detail).await?;
-            }
+            (None, Phase::Running) => self.follow(Progress::Ready, &Value::Null),
+            (None, _) => self.follow(Progress::Accepted, &Value::Null),
         }
         Ok(())
     }
 
-    /// A lab that a student has used is kept, stopped, for `resume`. Any other is removed.
-    async fn fail(&mut self, lab: &mut Lab, Failure { code, detail }: &Failure) -> Result<()> {
-        sqlx::query(
-            "UPDATE labs SET failed_generation = generation, error_code = $2, error_reason = $3
-             WHERE lab_id = $1",
-        )
-        .bind(lab.lab_id.as_str())
-        .bind(code)
-        .bind(detail)
-        .execute(&mut *self.tx)
-        .await?;
-        let gone = [code::LAB_LOST, code::LAB_ORPHANED].contains(&code.as_str());
-        let keep = lab.ready_generation > 0 && !gone;
-        self.want(lab, if keep { Goal::Stopped } else { Goal::Absent }).await?;
-        self.follow(lab, Progress::Failed, json!({ "code": code, "reason": detail })).await
+    /// A claim waits for no host, so it may take a lab that has just died. If the host's first word
+    /// on the claim is a failure and the student has done nothing since, they get another.
+    async fn swap_dead_warm_lab(&mut self, failure: &Failure, policy: &Policy) -> Result<bool> {
+        let lab = &self.lab;
+        let claim = lab.first_generation;
+        if claim == 1 || lab.generation != claim || lab.settled_generation >= claim {
+            return Ok(false);
+        }
+        let untouched = sqlx::query_scalar(
+            "SELECT status <> 'running' OR last_active_at <= started_at FROM environments WHERE environment_id = $1",
+        );
+        if !untouched.bind(self.id).fetch_one(&mut *self.tx).await? {
+            return Ok(false);
+        }
+        match self.hand_over(policy).await {
+            Err(Error::NoHost(_) | Error::FleetFull(_)) => return Ok(false),
+            other => other?,
+        }
+        let to = if self.status == Status::Running { Status::Resetting } else { self.status };
+        let detail = json!({ "code": failure.code, "reason": failure.detail });
+        self.step(Step { event: "replaced", to }, SYSTEM, detail);
+        self.start_if_warm();
+        Ok(true)
     }
 
-    /// The database was restored from before the lab's last change. It stops steering the lab,
-    /// which stays as it is, as an orphan.
-    async fn let_go(&mut self, lab: &mut Lab, report: &Report) -> Result<()> {
+    async fn let_go(&mut self, report: &Report) -> Result<()> {
         let (code, detail) = match report.phase {
             Phase::Absent => (code::LAB_LOST, "the host has removed this lab"),
             _ => (code::LAB_ORPHANED, "the lab is ahead of this database; see GET /orphans"),
         };
-        self.fail(lab, &Failure { code: code.into(), detail: detail.into() }).await?;
-        self.write_lab(lab, Phase::Absent, &Facts::default()).await?;
-        orphans::note(&mut self.tx, &lab.lab_host_id, report).await
+        self.fail(&Failure { code: code.into(), detail: detail.into() }).await?;
+        self.want(Goal::Absent).await?;
+        release(&mut self.tx, &self.lab, report).await
     }
 }

@@ -33,8 +33,8 @@ pub(super) async fn note(connection: &mut PgConnection, host: &str, report: &Rep
             .bind(report.lab_id.as_str())
     } else {
         sqlx::query(
-            "INSERT INTO orphans (lab_host_id, lab_id, generation, running, subnet)
-             SELECT $1, $2, $3, $4, $5::cidr
+            "INSERT INTO orphans (lab_host_id, lab_id, generation, running, subnet, memory_mb, milli_cpus)
+             SELECT $1, $2, $3, $4, $5::cidr, $7, $8
              WHERE (SELECT count(*) FROM orphans WHERE lab_host_id = $1 AND lab_id <> $2) < $6
              ON CONFLICT (lab_host_id, lab_id) DO UPDATE
              SET generation = $3, running = $4, subnet = EXCLUDED.subnet",
@@ -44,7 +44,7 @@ pub(super) async fn note(connection: &mut PgConnection, host: &str, report: &Rep
         .bind(report.generation)
         .bind(report.phase == Phase::Running)
         .bind(&report.facts.subnet)
-        .bind(MAX_PER_HOST)
+        .bind(MAX_PER_HOST).bind(report.room.memory_mb).bind(report.room.milli_cpus)
     };
     query.execute(connection).await?;
     Ok(())

@@ -16,6 +16,8 @@ pub struct Ticket {
     pub goal: Goal,
     pub(super) lab_id: String,
     pub(super) generation: i64,
+    /// It was running when the request committed.
+    pub(super) done: bool,
 }
 
 pub enum Outcome {
@@ -33,7 +35,13 @@ impl Locked {
         Ticket {
             environment_id: self.id,
             template: self.template.clone(),
-            goal: self.lab.goal,
+            // A lab that is being saved is stopped on the way to something else.
+            goal: match self.status {
+                Status::Destroying => Goal::Absent,
+                Status::Resetting => Goal::Running,
+                _ => self.lab.goal,
+            },
+            done: self.status == Status::Running,
             lab_id: self.lab.lab_id.to_string(),
             generation: self.lab.generation,
         }
@@ -51,27 +59,40 @@ struct Row {
     error_code: Option<String>,
     error_reason: Option<String>,
     host_down: bool,
+    /// The generation in which this lab was asked, which is another after a hand-over.
+    asked: i64,
 }
 
 impl Store {
     pub async fn outcome(&self, ticket: &Ticket) -> Result<Outcome> {
+        if ticket.done {
+            return Ok(Outcome::Done);
+        }
         let query = sqlx::query_as(
-            "SELECT e.status, l.lab_host_id, l.generation, l.settled_generation, l.ready_generation,
-                    l.failed_generation, l.error_code, l.error_reason,
+            "WITH RECURSIVE chain (lab_id, asked, depth) AS (
+               SELECT $1, $2, 0
+               UNION ALL
+               SELECT next.lab_id, next.first_generation, depth + 1
+               FROM chain JOIN labs l USING (lab_id) JOIN labs next ON next.lab_id = l.successor
+               WHERE l.successor_generation = asked)
+             SELECT e.status, l.lab_host_id, l.generation, l.settled_generation, l.ready_generation,
+                    l.failed_generation, l.error_code, l.error_reason, asked,
                     NOT host_is_up(h.up_at) AS host_down
-             FROM labs l JOIN environments e USING (environment_id)
-             LEFT JOIN host_status h ON h.lab_host_id = l.lab_host_id
-             WHERE l.lab_id = $1",
+             FROM (SELECT * FROM chain ORDER BY depth DESC LIMIT 1) last
+             JOIN labs l USING (lab_id) JOIN environments e USING (environment_id)
+             LEFT JOIN host_status h ON h.lab_host_id = l.lab_host_id",
         );
-        let row: Row = one(query.bind(&ticket.lab_id).fetch_one(&self.pool)).await?;
-        let asked = ticket.generation;
+        let row: Row =
+            one(query.bind(&ticket.lab_id).bind(ticket.generation).fetch_one(&self.pool)).await?;
+        let asked = row.asked;
         Ok(match ticket.goal {
             Goal::Absent if row.status == Status::Destroyed => Outcome::Done,
-            Goal::Running if row.ready_generation >= asked => Outcome::Done,
-            Goal::Running | Goal::Stopped if row.failed_generation == asked => {
+            Goal::Running if row.ready_generation == asked => Outcome::Done,
+            _ if row.failed_generation == asked => {
                 let (code, detail) = row.error_code.zip(row.error_reason).unwrap_or_default();
                 Outcome::Failed(Failure { code, detail })
             }
+            Goal::Running if row.ready_generation > asked => Outcome::Done,
             Goal::Stopped if row.settled_generation == asked => Outcome::Done,
             Goal::Running | Goal::Stopped if row.generation > asked => Outcome::Superseded,
             _ if row.host_down => Outcome::HostDown(row.lab_host_id),

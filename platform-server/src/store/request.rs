@@ -1,17 +1,17 @@
 //! Reset, suspend, resume and destroy. Each writes intent and returns; no host is waited for.
 
-use rootnode_proto::labhost::LabSpec;
 use serde_json::json;
-use sqlx::{PgConnection, types::Json};
+use sqlx::PgConnection;
 use uuid::Uuid;
 
 use super::{
-    Error, Result, Store, Ticket, idle, in_time,
+    Error, Result, Store, Ticket, in_time,
     locked::{Locked, SYSTEM},
+    work,
 };
 use crate::{
     config::Policy,
-    lifecycle::{self, Goal, Plan, Request},
+    lifecycle::{self, Change, Goal, LabState, Plan, Request},
 };
 
 pub struct Caller {
@@ -35,8 +35,8 @@ impl Caller {
             .bind(key)
             .execute(&mut *connection)
             .await?;
-        let earlier: Option<(String, String, Uuid, String)> = sqlx::query_as(
-            "SELECT k.request, k.lab_id, e.environment_id, e.template
+        let earlier: Option<(String, String, i64, Uuid, String)> = sqlx::query_as(
+            "SELECT k.request, k.lab_id, k.generation, e.environment_id, e.template
              FROM idempotency_keys k JOIN labs l USING (lab_id) JOIN environments e USING (environment_id)
              WHERE k.key = $1",
         )
@@ -46,11 +46,12 @@ impl Caller {
         match earlier {
             None => Ok(None),
             Some((other, ..)) if other != request => Err(Error::KeyReused),
-            Some((_, lab_id, environment_id, template)) => Ok(Some(Ticket {
+            Some((_, lab_id, generation, environment_id, template)) => Ok(Some(Ticket {
                 environment_id,
                 template,
                 lab_id,
-                generation: 1,
+                generation,
+                done: false,
                 goal: Goal::Running,
             })),
         }
@@ -58,10 +59,10 @@ impl Caller {
 
     pub(super) async fn remember(&self, locked: &mut Locked, request: &str) -> Result<()> {
         if let Some(key) = &self.idempotency_key {
-            sqlx::query("INSERT INTO idempotency_keys (key, request, lab_id) VALUES ($1, $2, $3)")
+            sqlx::query("INSERT INTO idempotency_keys (key, request, lab_id, generation) VALUES ($1, $2, $3, $4)")
                 .bind(key)
                 .bind(request)
-                .bind(locked.lab.lab_id.as_str())
+                .bind(locked.lab.lab_id.as_str()).bind(locked.lab.generation)
                 .execute(&mut *locked.tx)
                 .await?;
         }
@@ -80,50 +81,68 @@ impl Store {
         in_time(async {
             let mut tx = self.pool.begin().await?;
             // The other requests need no key, since repeating them does nothing.
-            let keyed = (request == Request::Reset).then(|| json!(["reset", id]).to_string());
+            let keyed = match request {
+                Request::Reset { clean } => Some(json!(["reset", id, clean]).to_string()),
+                _ => None,
+            };
             if let Some(keyed) = &keyed
                 && let Some(ticket) = caller.repeat_of(&mut tx, keyed).await?
             {
                 return Ok(ticket);
             }
             let mut locked = Locked::open(tx, id).await?;
-            let lab = &locked.lab;
-            let reusable = lab.goal == Goal::Stopped && lab.facts.container_id.is_some();
-            let step = match lifecycle::plan(locked.status, lab.goal, reusable, request) {
-                Plan::Illegal => return Err(Error::Illegal(locked.status)),
-                Plan::Nothing => return Ok(locked.ticket()),
-                Plan::Want(goal, step) => {
-                    locked.want_current(goal).await?;
-                    step
-                }
-                Plan::Replace(step) => {
-                    let spec = next_spec(&mut locked, policy).await?;
-                    locked.replace_lab(&spec).await?;
-                    step
-                }
-            };
-            locked.step(step, &caller.actor, json!({})).await?;
-            if locked.lab.goal == Goal::Running {
-                // Or a start that fails would be reaped at once, for the idleness before it.
-                idle::restart_clock(&mut locked.tx, id).await?;
-            }
+            locked.request(request, policy, &caller.actor).await?;
             if let Some(keyed) = &keyed {
                 caller.remember(&mut locked, keyed).await?;
             }
             let ticket = locked.ticket();
-            locked.commit().await?;
+            // A repeat that changes nothing writes nothing.
+            if !locked.events.is_empty() {
+                locked.commit().await?;
+            }
             Ok(ticket)
         })
         .await
     }
 }
 
-/// The template as it is now, or the old lab's spec if the template is gone.
-async fn next_spec(locked: &mut Locked, policy: &Policy) -> Result<LabSpec> {
-    if let Some(template) = policy.templates.get(&locked.template) {
-        return Ok(template.spec.clone());
+impl Locked {
+    pub(super) async fn request(
+        &mut self,
+        request: Request,
+        policy: &Policy,
+        actor: &str,
+    ) -> Result<()> {
+        let lab = &self.lab;
+        let reusable = lab.goal == Goal::Stopped && lab.facts.container_id.is_some();
+        let state = LabState { goal: lab.goal, reusable, saving: lab.saving };
+        let (change, step) = match lifecycle::plan(self.status, state, request) {
+            Plan::Illegal => return Err(Error::Illegal(self.status)),
+            Plan::Nothing => return Ok(()),
+            Plan::Do(change, step) => (change, step),
+        };
+        let detail = match (change, request) {
+            (Change::Want(goal), _) => self.want(goal).await.map(|()| json!({}))?,
+            (Change::Remove { discard_work }, _) => {
+                self.remove_lab(discard_work).await?;
+                json!({ "discard_work": discard_work })
+            }
+            (Change::Replace, Request::Reset { clean: true }) => {
+                work::delete(&mut self.tx, &self.student_id, &self.template).await?;
+                self.replace_lab(policy).await?;
+                json!({ "clean": true })
+            }
+            (Change::Replace, _) => {
+                if !(matches!(request, Request::Reset { .. }) && self.save_first().await?) {
+                    self.replace_lab(policy).await?;
+                }
+                json!({})
+            }
+        };
+        self.step(step, actor, detail);
+        self.start_if_warm();
+        // Or a start that fails would be reaped at once, for the idleness before it.
+        self.active |= matches!(request, Request::Reset { .. } | Request::Resume);
+        Ok(())
     }
-    let query = sqlx::query_scalar("SELECT spec FROM labs WHERE lab_id = $1");
-    let Json(spec) = query.bind(locked.lab.lab_id.as_str()).fetch_one(&mut *locked.tx).await?;
-    Ok(spec)
 }

@@ -18,12 +18,17 @@ pub enum Wake {
     /// There is something to send to this host.
     Host(String),
     Environment(Uuid),
+    /// A cohort has students to act on.
+    Cohorts,
     /// Notifications may have been lost.
     All,
 }
 
 /// Delivered when the transaction commits.
 pub(super) async fn send(connection: &mut PgConnection, wakes: &[Wake]) -> Result<()> {
+    if wakes.is_empty() {
+        return Ok(());
+    }
     sqlx::query("SELECT pg_notify($1, wake::text) FROM jsonb_array_elements($2) AS wake")
         .bind(CHANNEL)
         .bind(sqlx::types::Json(wakes))

@@ -3,109 +3,135 @@
 //! Recovery is this same loop. Each connection starts by comparing the host's whole listing, and
 //! nothing is sent to, placed on or reaped from the host before that. Silence changes no lab.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use rootnode_proto::labhost::{ApplyRequest, HostInfo, WatchRequest, WatchResponse};
-use tokio::time::{Instant, timeout};
+use rootnode_proto::labhost::{ApplyRequest, HostInfo, Rejection, WatchRequest, WatchResponse};
+use rootnode_service::LiveFile;
+use tokio::{
+    sync::Mutex,
+    time::{Instant, timeout},
+};
 use tonic::Streaming;
 
+use super::chores;
 use crate::{
     agent::{self, Address, Agent},
+    config::Policy,
     report::{self, Notice, Refusal, Report},
-    store::{self, Store, Wake},
+    store::{self, Leases, Store, Wake},
 };
 
 /// Three missed heartbeats.
 const SILENCE: Duration = Duration::from_secs(7);
-/// Guarantees progress when a notification is lost.
-const RESEND_EVERY: Duration = Duration::from_secs(2);
+/// Carries claims of warm labs, and guarantees progress when a notification is lost.
+const RESEND_EVERY: Duration = Duration::from_secs(1);
 const HEARD_EVERY: Duration = Duration::from_secs(1);
 
-pub async fn run(store: &Store, address: &Address) -> anyhow::Result<()> {
-    let Err(error) = converse(store, address).await;
-    // Our own database's trouble says nothing about the host.
-    if !error.is::<store::Error>() {
-        store.unreachable(&address.lab_host_id, &format!("{error:#}")).await?;
-    }
-    Err(error)
+pub struct HostLoop {
+    pub store: Store,
+    pub policy: LiveFile<Policy>,
+    pub leases: Arc<Mutex<Leases>>,
+    pub address: Address,
 }
 
-type Never = std::convert::Infallible;
+impl HostLoop {
+    pub async fn run(&self) -> anyhow::Result<()> {
+        let Err(error) = self.converse().await;
+        // Our own database's trouble says nothing about the host.
+        if !error.is::<store::Error>() {
+            self.store.unreachable(self.host(), &format!("{error:#}")).await?;
+        }
+        Err(error)
+    }
 
-async fn converse(store: &Store, address: &Address) -> anyhow::Result<Never> {
-    let host = &address.lab_host_id;
-    let mut agent = address.connect().await?;
-    let mut stream = agent.watch(WatchRequest {}).await.map_err(agent::explain)?.into_inner();
-    let mut recorder = Recorder { store, host, heard: None };
-    recorder.record(next(&mut stream).await?, true).await?;
-    tracing::info!("connected");
-    let record = async {
+    fn host(&self) -> &str {
+        &self.address.lab_host_id
+    }
+
+    async fn converse(&self) -> anyhow::Result<Infallible> {
+        let mut agent = self.address.connect().await?;
+        let mut stream = agent.watch(WatchRequest {}).await.map_err(agent::explain)?.into_inner();
+        let mut heard = None;
+        self.record(next(&mut stream).await?, &mut heard).await?;
+        tracing::info!("connected");
+        let record = async {
+            loop {
+                self.record(next(&mut stream).await?, &mut heard).await?;
+            }
+        };
+        tokio::select! {
+            ended = record => ended,
+            ended = self.send(agent.clone()) => ended,
+            ended = chores::run(&self.store, self.host(), &agent, &self.policy) => ended,
+        }
+    }
+
+    async fn send(&self, mut agent: Agent) -> anyhow::Result<Infallible> {
+        let store = &self.store;
+        let mut wakes = store.subscribe(Wake::Host(self.host().into()));
         loop {
-            recorder.record(next(&mut stream).await?, false).await?;
-        }
-    };
-    tokio::select! {
-        ended = record => ended,
-        ended = send(store, host, agent) => ended,
-    }
-}
-
-async fn next(stream: &mut Streaming<WatchResponse>) -> anyhow::Result<WatchResponse> {
-    let message = timeout(SILENCE, stream.message()).await.ok().context("the agent went silent")?;
-    message.map_err(agent::explain)?.context("the agent ended its watch")
-}
-
-async fn send(store: &Store, host: &str, mut agent: Agent) -> anyhow::Result<Never> {
-    let mut wakes = store.subscribe(Wake::Host(host.into()));
-    loop {
-        let labs = store.unsent(host).await?;
-        let sent: HashMap<_, _> =
-            labs.iter().map(|lab| (lab.lab_id.clone(), lab.generation)).collect();
-        if sent.is_empty() {
-            wakes.next(RESEND_EVERY).await;
-            continue;
-        }
-        let answer = agent.apply(ApplyRequest { labs }).await.map_err(agent::explain)?.into_inner();
-        let mut accepted = sent;
-        for rejection in answer.rejected {
-            if let Some(generation) = accepted.remove(&rejection.lab_id) {
-                let reason = report::line(&rejection.reason).unwrap_or_default();
-                tracing::warn!(lab = rejection.lab_id, "the host rejected a lab: {reason}");
-                store.rejected(&rejection.lab_id.parse()?, generation, reason).await?;
+            let (mut labs, mut sent, mut rejected) = (Vec::new(), HashMap::new(), Vec::new());
+            for lab in store.unsent(self.host()).await? {
+                sent.insert(lab.lab_id.clone(), lab.generation);
+                if lab.restore
+                    && let Some(reason) = chores::stage(store, &mut agent, &lab.lab_id).await?
+                {
+                    rejected.push(Rejection { lab_id: lab.lab_id, reason });
+                } else {
+                    labs.push(lab);
+                }
+            }
+            if !labs.is_empty() {
+                let answer = agent.apply(ApplyRequest { labs }).await.map_err(agent::explain)?;
+                rejected.extend(answer.into_inner().rejected);
+            }
+            for Rejection { lab_id, reason } in rejected {
+                if let Some(generation) = sent.remove(&lab_id) {
+                    let reason = report::line(&reason).unwrap_or_default();
+                    tracing::warn!(lab = lab_id, "the host rejected a lab: {reason}");
+                    store
+                        .rejected(
+                            lab_id.parse()?,
+                            generation.try_into()?,
+                            reason,
+                            &self.policy.get(),
+                        )
+                        .await?;
+                }
+            }
+            if sent.is_empty() {
+                wakes.next(RESEND_EVERY).await;
+            } else {
+                store.accepted(self.host(), &sent).await?;
             }
         }
-        if accepted.is_empty() {
-            wakes.next(RESEND_EVERY).await;
-        }
-        store.accepted(host, &accepted).await?;
     }
-}
 
-struct Recorder<'a> {
-    store: &'a Store,
-    host: &'a str,
-    heard: Option<(Instant, HostInfo)>,
-}
-
-impl Recorder<'_> {
-    async fn record(&mut self, message: WatchResponse, is_listing: bool) -> anyhow::Result<()> {
-        let (store, host) = (self.store, self.host);
+    /// `heard` is what was last written of the host, and `None` for the listing.
+    async fn record(
+        &self,
+        message: WatchResponse,
+        heard: &mut Option<(Instant, HostInfo)>,
+    ) -> anyhow::Result<()> {
+        let (store, host, policy) = (&self.store, self.host(), self.policy.get());
         let reports: anyhow::Result<Vec<_>> =
             message.labs.into_iter().map(Report::try_from).collect();
         let reports = reports.context("the agent sent a malformed report")?;
-        if is_listing {
+        if heard.is_none() {
             store.compare(host, &reports).await?;
         }
         for report in &reports {
-            store.observe(host, report).await?;
+            store.observe(host, report, &policy).await?;
+        }
+        if heard.is_none() {
+            self.leases.lock().await.compared(host).await?;
         }
 
         let info = message.host.unwrap_or_default();
-        if !self.heard.as_ref().is_some_and(|(at, old)| at.elapsed() < HEARD_EVERY && *old == info)
-        {
+        if !heard.as_ref().is_some_and(|(at, old)| at.elapsed() < HEARD_EVERY && *old == info) {
             store.heard(host, &info).await?;
-            self.heard = Some((Instant::now(), info));
+            *heard = Some((Instant::now(), info));
         }
         for notice in message.notices.into_iter().filter_map(Notice::new) {
             store.notice(host, &notice).await?;
@@ -116,4 +142,9 @@ impl Recorder<'_> {
         }
         Ok(())
     }
+}
+
+async fn next(stream: &mut Streaming<WatchResponse>) -> anyhow::Result<WatchResponse> {
+    let message = timeout(SILENCE, stream.message()).await.ok().context("the agent went silent")?;
+    message.map_err(agent::explain)?.context("the agent ended its watch")
 }

@@ -1,7 +1,10 @@
 //! The background loops, one file each, and the driver that keeps them going.
 
+mod chores;
+mod cohorts;
 mod host_loop;
 mod leases;
+mod pools;
 mod reaper;
 
 use std::time::Duration;
@@ -13,17 +16,22 @@ use crate::{config::Policy, store::Store};
 
 const RETRY: Duration = Duration::from_millis(500);
 
+type Task = fn(Store, LiveFile<Policy>) -> futures::future::BoxFuture<'static, anyhow::Result<()>>;
+
 /// Ends only if a loop panics, which should end the process.
 pub async fn run(store: Store, policy: LiveFile<Policy>) -> anyhow::Result<()> {
     let mut loops = JoinSet::new();
-    let shared = store.clone();
-    loops.spawn(repeat("notifications", move || {
-        let store = shared.clone();
-        async move { Ok(store.listen().await?) }
-    }));
-    let shared = store.clone();
-    loops.spawn(repeat("host leases", move || leases::run(shared.clone())));
-    loops.spawn(repeat("the reaper", move || reaper::run(store.clone(), policy.clone())));
+    let tasks: [(&str, Task); 5] = [
+        ("notifications", |store, _| Box::pin(async move { Ok(store.listen().await?) })),
+        ("host leases", |store, policy| Box::pin(leases::run(store, policy))),
+        ("the reaper", |store, policy| Box::pin(reaper::run(store, policy))),
+        ("the pools", |store, policy| Box::pin(pools::run(store, policy))),
+        ("the cohorts", |store, policy| Box::pin(cohorts::run(store, policy))),
+    ];
+    for (name, task) in tasks {
+        let (store, policy) = (store.clone(), policy.clone());
+        loops.spawn(repeat(name, move || task(store.clone(), policy.clone())));
+    }
     loops.join_next().await.transpose()?;
     Ok(())
 }

@@ -1,0 +1,51 @@
+//! A student's kept work.
+
+use axum::{
+    Json,
+    extract::{Path, State, rejection::PathRejection},
+    http::{StatusCode, header},
+    response::IntoResponse,
+};
+
+use super::{Answer, Problem, Shared, extract::Text};
+use crate::store::KeptWork;
+
+type Named<T> = Result<Path<T>, PathRejection>;
+
+fn no_archive() -> Problem {
+    let detail = "This student has no archive of this template. GET /students/{student_id}/work lists theirs.";
+    Problem::new(StatusCode::NOT_FOUND, "NOT_FOUND", detail)
+}
+
+/// List a student's archives
+#[utoipa::path(get, path = "/students/{student_id}/work", operation_id = "list_work", params(("student_id" = String, Path)),
+    responses((status = 200, description = "One for each template", body = Vec<KeptWork>)),
+)]
+pub async fn list(State(app): Shared, path: Named<Text>) -> Answer<Json<Vec<KeptWork>>> {
+    let Path(student) = path.map_err(|error| Problem::invalid(error.body_text()))?;
+    Ok(Json(app.store.kept_work(&student.0).await?))
+}
+
+/// Download an archive
+#[utoipa::path(get, path = "/students/{student_id}/work/{template}", operation_id = "download_work",
+    params(("student_id" = String, Path), ("template" = String, Path)),
+    responses((status = 200, description = "A tar, with paths from the lab's root", content_type = "application/x-tar")),
+)]
+pub async fn download(State(app): Shared, path: Named<(Text, Text)>) -> Answer {
+    let Path((student, template)) = path.map_err(|_| no_archive())?;
+    let archive = app.store.archive(&student.0, &template.0).await?.ok_or_else(no_archive)?;
+    Ok(([(header::CONTENT_TYPE, "application/x-tar")], archive).into_response())
+}
+
+/// Delete an archive
+///
+/// A lab that the student still has is saved anew when it ends.
+#[utoipa::path(delete, path = "/students/{student_id}/work/{template}", operation_id = "delete_work",
+    params(("student_id" = String, Path), ("template" = String, Path)),
+    responses((status = 204, description = "It is deleted")),
+)]
+pub async fn delete(State(app): Shared, path: Named<(Text, Text)>) -> Answer<StatusCode> {
+    let Path((student, template)) = path.map_err(|_| no_archive())?;
+    let deleted = app.store.delete_archive(&student.0, &template.0).await?;
+    deleted.then_some(StatusCode::NO_CONTENT).ok_or_else(no_archive)
+}

@@ -1,0 +1,62 @@
+//! Why an operation was refused, in words for the caller.
+
+use uuid::Uuid;
+
+use crate::lifecycle::Status;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("No environment has this id. GET /environments lists them.")]
+    NotFound,
+    #[error("No cohort has this name. GET /cohorts lists them.")]
+    NoCohort,
+    #[error("There is no template {name:?}. Choose one of: {known}.")]
+    UnknownTemplate { name: String, known: String },
+    #[error("This student already has an environment. Use, reset or destroy it.")]
+    StudentHasOne(Uuid),
+    #[error("This is not possible while the environment is {0}. {advice}", advice = advice(*.0))]
+    Illegal(Status),
+    #[error(
+        "This cohort has environments of the template {0:?}. End it first, or use another name."
+    )]
+    CohortHasTemplate(String),
+    #[error("No lab host can take a lab ({0}). See GET /hosts.")]
+    NoHost(String),
+    #[error("The fleet is full: {0}. End some environments, reserve less, or add a host.")]
+    FleetFull(String),
+    #[error("This Idempotency-Key was used for a different request. Send a new one.")]
+    KeyReused,
+    #[error("PostgreSQL: {0}")]
+    Database(sqlx::Error),
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+fn advice(status: Status) -> &'static str {
+    match status {
+        Status::Destroying | Status::Destroyed => "Create a new one.",
+        _ => "Try again once it is running.",
+    }
+}
+
+impl From<sqlx::Error> for Error {
+    fn from(error: sqlx::Error) -> Self {
+        Self::Database(error)
+    }
+}
+
+impl Error {
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::NotFound | Self::NoCohort => "NOT_FOUND",
+            Self::UnknownTemplate { .. } => "UNKNOWN_TEMPLATE",
+            Self::StudentHasOne(_) => "ENVIRONMENT_EXISTS",
+            Self::Illegal(_) => "ILLEGAL_TRANSITION",
+            Self::CohortHasTemplate(_) => "COHORT_TEMPLATE_DIFFERS",
+            Self::NoHost(_) => "NO_HOST_AVAILABLE",
+            Self::FleetFull(_) => "FLEET_FULL",
+            Self::KeyReused => "IDEMPOTENCY_KEY_REUSED",
+            Self::Database(_) => "DATABASE_UNAVAILABLE",
+        }
+    }
+}
