@@ -1,9 +1,6 @@
 //! Times the lifecycle beside the bare Docker calls that it cannot do without, in the sealed world.
 
-use std::{
-    collections::HashMap,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use bollard::{
     Docker,
@@ -13,45 +10,10 @@ use bollard::{
 use rootnode_tests::{
     api::{items, path, text},
     image,
+    timing::{ROUNDS, Times, WARM_UP},
     wait::until,
     world::{Daemon, Machine, World},
 };
-
-const ROUNDS: usize = 30;
-const WARM_UP: usize = 2;
-
-#[derive(Default)]
-struct Times(Vec<(&'static str, Vec<Duration>)>);
-
-impl Times {
-    fn take<T>(&mut self, name: &'static str, work: impl FnOnce() -> T) -> T {
-        let began = Instant::now();
-        let outcome = work();
-        let taken = began.elapsed();
-        match self.0.iter_mut().find(|(known, _)| *known == name) {
-            Some((_, times)) => times.push(taken),
-            None => self.0.push((name, vec![taken])),
-        }
-        outcome
-    }
-
-    fn print(mut self) {
-        let mut medians = HashMap::new();
-        for (name, times) in &mut self.0 {
-            times.drain(..WARM_UP);
-            times.sort();
-            let median = times[times.len() / 2].as_secs_f64() * 1000.0;
-            println!("  {name:<16}{median:>8.1} ms");
-            medians.insert(*name, median);
-        }
-        for name in ["create", "destroy"] {
-            println!(
-                "  {name} / Docker's: {:.2}",
-                medians[name] / medians[&*format!("Docker {name}")]
-            );
-        }
-    }
-}
 
 /// Network create, container create and start, with the same image and limits.
 async fn bare_create(docker: &Docker, round: usize) -> anyhow::Result<String> {
@@ -149,7 +111,7 @@ fn main() -> anyhow::Result<()> {
             until("the old lab to go", labs, |labs| labs == 1);
             times.take("destroy", || api.destroy(&lab).expect(200));
         }
-        times.print();
+        times.print(&[("create", "Docker create"), ("destroy", "Docker destroy")]);
         print_memory(&world, "idle, after all that")?;
         (0..100).for_each(|number| drop(api.create(&number.to_string(), "lab")));
         print_memory(&world, "with 100 labs")?;

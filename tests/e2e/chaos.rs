@@ -22,7 +22,8 @@ const UPSETS: [&str; 5] = ["server", "agent", "postgres", "dockerd", "partition"
 /// `None` when there was no answer, or nothing to ask about.
 fn attempt(api: &Api, student: usize, operation: &str) -> Option<Reply> {
     if operation == "create" {
-        let body = json!({ "student_id": student.to_string() });
+        let template = ["lab", "warm", "kept"][student % 3];
+        let body = json!({ "student_id": student.to_string(), "template": template });
         return api.try_send("POST", "/environments", &body.to_string()).ok();
     }
     let listed = api.try_send("GET", &format!("/environments?student_id={student}"), "").ok()?;
@@ -49,7 +50,10 @@ fn upset(world: &World, what: &str) {
 
 #[test]
 fn no_acknowledged_request_is_lost_and_every_history_is_legal() {
-    let world = World::new(&[]);
+    let world = World::new(&[
+        ("warm", "warm: 2"),
+        ("kept", "warm: 1, keep: [/data], keep_opened_late: true"),
+    ]);
     let servers = [world.api.no_wait(), world.platform.start_server_on(7081).no_wait()];
     let (mut rng, mut acknowledged) = (sample::rng(), Vec::new());
     for round in 0..if sample::soak() { 60 } else { 10 } {
@@ -107,7 +111,11 @@ fn no_acknowledged_request_is_lost_and_every_history_is_legal() {
             // A start ends in an outcome, or a later request took over.
             (_, Some(own)) => {
                 let later = events[own + 1..].iter().map(|event| text(&event["event_type"]));
-                assert_ne!(later.filter(|event| *event != "provisioned").count(), 0, "{events:#?}");
+                assert_ne!(
+                    later.filter(|event| !["provisioned", "work_saved"].contains(event)).count(),
+                    0,
+                    "{events:#?}"
+                );
             }
         }
     }

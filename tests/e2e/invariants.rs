@@ -7,7 +7,7 @@ use rootnode_tests::{
     wait::until_ok,
     world::World,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// The names that the lab's container, network, bridge and chain must have.
 pub fn objects_of(environment: &Value) -> BTreeSet<String> {
@@ -38,14 +38,27 @@ pub fn wait_for_agreement(world: &World, case: &str) {
                 items(mounts).iter().map(|mount| format!("volume-{}", text(&mount["Name"]))),
             );
         }
+        let warm = world
+            .platform
+            .sql("SELECT lab_id FROM labs WHERE environment_id IS NULL AND released_at IS NULL");
+        let warm: Vec<_> = warm
+            .lines()
+            .map(
+                |id| json!({ "container_name": format!("rootnode-lab-{id}"), "status": "running" }),
+            )
+            .collect();
+        expected.extend(warm.iter().flat_map(objects_of));
         let objects = host.objects();
         anyhow::ensure!(
             objects == expected,
             "the host has {objects:?}, and should have {expected:?}"
         );
 
-        let running =
-            live.iter().filter(|e| e["status"] == "running").map(|e| text(&e["container_name"]));
+        let running = live
+            .iter()
+            .chain(&warm)
+            .filter(|e| e["status"] == "running")
+            .map(|e| text(&e["container_name"]));
         let really = host.docker(&["ps", "--filter=name=rootnode-lab-", "--format={{.Names}}"]);
         anyhow::ensure!(
             running.collect::<BTreeSet<_>>() == really.lines().collect(),

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, thread};
 
 use rootnode_tests::{
-    api::{path, text},
+    api::{at_once, path, text},
     wait::until,
     world::{SENTINEL, World},
 };
@@ -12,7 +12,6 @@ use serde_json::{Value, json};
 use crate::{
     faults::{self, Fault},
     invariants::{assert_legal_history, objects_of, wait_for_agreement},
-    load::at_once,
 };
 
 /// Is never ready until a test makes it so.

@@ -1,27 +1,13 @@
 //! Many requests at once, and many labs.
 
-use std::{collections::BTreeSet, sync::Barrier, thread};
+use std::collections::BTreeSet;
 
 use rootnode_tests::{
-    api::{Reply, items, text},
+    api::{at_once, items, text},
     world::World,
 };
 
 use crate::invariants::objects_of;
-
-pub fn at_once(count: usize, request: impl Fn(usize) -> Reply + Sync) -> Vec<Reply> {
-    let (start, request) = (&Barrier::new(count), &request);
-    thread::scope(|scope| {
-        let spawn = |number| {
-            scope.spawn(move || {
-                start.wait();
-                request(number)
-            })
-        };
-        let threads: Vec<_> = (0..count).map(spawn).collect();
-        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
-    })
-}
 
 #[test]
 fn fifty_creates_for_one_student_on_two_servers_make_one_environment() {

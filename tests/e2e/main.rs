@@ -4,6 +4,7 @@
 
 mod bad_input;
 mod chaos;
+mod cohorts;
 mod containment;
 mod dev_stack;
 mod doctor;
@@ -13,12 +14,14 @@ mod faults;
 mod firewall;
 mod gateway;
 mod invariants;
+mod kept_work;
 mod lifecycle;
 mod limits;
 mod load;
 mod manual;
 mod mtls;
 mod packets;
+mod pools;
 mod reaper;
 mod recovery;
 mod registry;

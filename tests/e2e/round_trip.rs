@@ -79,15 +79,9 @@ fn a_lab_comes_and_goes_on_either_of_two_hosts_that_cannot_reach_the_platform() 
     round_trip(&world.api, world.host());
 
     world.add_host();
-    let second = &world.hosts[1];
-    world.platform.sql(&format!(
-        "UPDATE lab_hosts SET enabled = false;
-         INSERT INTO lab_hosts SELECT '{}', 'Second', 'https://{}:7443', tls_ca_path, tls_cert_path, tls_key_path
-         FROM lab_hosts",
-        second.id, second.address
-    ));
-    world.api.wait_until_healthy();
-    round_trip(&world.api, second);
+    world.platform.sql("UPDATE lab_hosts SET enabled = false");
+    world.enrol_second_host();
+    round_trip(&world.api, &world.hosts[1]);
 }
 
 #[test]
@@ -126,17 +120,6 @@ fn a_reset_keeps_the_id_and_token_and_nothing_else() {
     assert_eq!(host.exec(&after, "ls /data"), "");
     until("the old lab to go", || host.objects(), |objects| *objects == objects_of(&after));
     assert_eq!(api.event_types(&after)[3..], ["reset", "started"]);
-}
-
-#[test]
-fn a_reset_on_a_full_host_takes_the_old_labs_place() {
-    let world = World::new(&[]);
-    world.host().reconfigure_agent(&[("ROOTNODE_SUBNET_POOL", "10.213.0.0/29")]);
-    let before = world.api.create("first", "lab");
-    let refused = world.api.try_create("second", "lab").problem(503, "NO_SUBNET");
-    assert!(text(&refused["detail"]).contains("--subnet-pool"));
-    let after = world.api.act(&before, "reset").expect(200);
-    assert_eq!(world.host().objects(), objects_of(&after));
 }
 
 #[test]

@@ -1,6 +1,10 @@
 //! A small blocking client for the HTTP API.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Barrier},
+    thread,
+    time::Duration,
+};
 
 use serde_json::{Value, json};
 use ureq::http::{HeaderMap, Request};
@@ -61,6 +65,21 @@ pub fn items(value: Value) -> Vec<Value> {
 #[track_caller]
 pub fn path(environment: &Value, rest: &str) -> String {
     format!("/environments/{}{rest}", text(&environment["environment_id"]))
+}
+
+/// Sends `count` requests, each from its own thread, at the same moment.
+pub fn at_once<T: Send>(count: usize, request: impl Fn(usize) -> T + Sync) -> Vec<T> {
+    let (start, request) = (&Barrier::new(count), &request);
+    thread::scope(|scope| {
+        let spawn = |number| {
+            scope.spawn(move || {
+                start.wait();
+                request(number)
+            })
+        };
+        let threads: Vec<_> = (0..count).map(spawn).collect();
+        threads.into_iter().map(|thread| thread.join().expect("the request's thread")).collect()
+    })
 }
 
 impl Api {

@@ -4,5 +4,6 @@ pub mod api;
 pub mod command;
 pub mod image;
 pub mod postgres;
+pub mod timing;
 pub mod wait;
 pub mod world;

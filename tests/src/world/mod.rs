@@ -44,10 +44,12 @@ pub fn policy(templates: &[(&str, &str)]) -> String {
         let defaults = [
             ("image", crate::image::NAME),
             ("memory_mb", "256"),
+            ("reserve_memory_mb", "8"),
             ("cap_add", "[NET_ADMIN, NET_RAW]"),
             ("health", "{ path: /api/health, contains: is running }"),
         ];
-        let kept = defaults.iter().filter(|(key, _)| !keys.contains(&format!("{key}:")));
+        let kept =
+            defaults.iter().filter(|(key, _)| !format!(" {keys}").contains(&format!(" {key}:")));
         let kept: String = kept.map(|(key, value)| format!("{key}: {value}, ")).collect();
         format!("  {name}: {{ {kept}{keys} }}\n")
     };
@@ -116,6 +118,16 @@ impl World {
     pub fn add_host(&mut self) {
         let number = self.hosts.len() as u8 + 1;
         self.hosts.push(lab_host(self.dir.path(), &self.outside, number, Daemon::Shipped));
+    }
+
+    /// Gives the second host a row that differs from the first's only in its name and address.
+    pub fn enrol_second_host(&self) {
+        self.platform.sql(&format!(
+            "INSERT INTO lab_hosts
+             SELECT '{}', 'Second', 'https://{}:7443', tls_ca_path, tls_cert_path, tls_key_path FROM lab_hosts",
+            self.hosts[1].id, self.hosts[1].address
+        ));
+        self.api.wait_until_healthy();
     }
 
     /// Cuts the first lab host's power and gives it back. Only its disk survives, and nothing is
