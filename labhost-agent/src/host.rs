@@ -38,6 +38,7 @@ pub struct Host {
     pub proxy: Follower,
     pub outbox: Outbox,
     pub work: Staging,
+    pub pulls: crate::images::Pulls,
     /// Fair, so labs start in the order they came.
     pub start_slots: Semaphore,
     /// Set once Docker's listing has been merged into the ledger. Until then the agent may not
@@ -63,6 +64,7 @@ impl Host {
             proxy: Follower::default(),
             outbox: Outbox::default(),
             work: Staging::new(&settings.state_dir),
+            pulls: Default::default(),
             offer: offer(&settings)?,
             start_slots: Semaphore::new(settings.start_slots()),
             recovered: OnceLock::new(),
@@ -96,6 +98,7 @@ impl Host {
         HostInfo {
             problem: problem.unwrap_or_default(),
             docker_answers: self.docker.problem().is_none(),
+            free_disk_mb: self.disk.free_gb().saturating_mul(1024),
             ..self.offer.clone()
         }
     }

@@ -9,6 +9,7 @@ mod firewall;
 mod grpc;
 mod health;
 mod host;
+mod images;
 mod labs;
 mod outbox;
 mod roster;

@@ -56,6 +56,8 @@ pub struct LabState {
     pub reusable: bool,
     /// Its work is being saved.
     pub saving: bool,
+    /// Its host does not answer.
+    pub stranded: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,6 +94,10 @@ pub fn plan(status: Status, lab: LabState, request: Request) -> Plan {
 
         (Request::Reset { .. }, Running | Suspended | Error) => {
             then(Change::Replace, "reset", Resetting)
+        }
+
+        (Request::Reset { .. }, Requested | Provisioning | Resetting) if lab.stranded => {
+            then(Change::Replace, "reset", status)
         }
 
         (Request::Suspend, Suspended) if lab.goal == Goal::Stopped => Plan::Nothing,
@@ -192,7 +198,7 @@ mod tests {
             let (mut status, mut goal) = (Requested, Goal::Running);
             for input in history {
                 let steps = match input {
-                    Ok((request, reusable)) => carry_out(plan(status, LabState { goal, reusable, saving: false }, request), &mut goal),
+                    Ok((request, reusable)) => carry_out(plan(status, LabState { goal, reusable, saving: false, stranded: false }, request), &mut goal),
                     Err(Progress::Ready) if goal != Goal::Running => continue,
                     Err(progress) => follow(status, progress),
                 };
@@ -201,7 +207,7 @@ mod tests {
                     status = step.to;
                 }
                 let again = match input {
-                    Ok((request, reusable)) => carry_out(plan(status, LabState { goal, reusable, saving: false }, request), &mut goal),
+                    Ok((request, reusable)) => carry_out(plan(status, LabState { goal, reusable, saving: false, stranded: false }, request), &mut goal),
                     Err(progress) => follow(status, progress),
                 };
                 prop_assert_eq!(again, Vec::new());

@@ -52,10 +52,18 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
 
     let store = Store::new(&settings.database_url)?.linking_to(settings.gateway_url);
     store.migrate().await?;
-    store.seed_hosts(&hosts).await?;
+    for host in hosts.chunks(1) {
+        match store.seed_hosts(host).await {
+            Err(removed @ store::Error::HostRemoved(_)) => {
+                tracing::warn!("skipping a seed: {removed}")
+            }
+            other => other?,
+        }
+    }
+    let pki_dir = std::path::absolute(settings.config_dir.join("../pki"))?;
     tracing::info!("listening on {}", listener.local_addr()?);
     tokio::select! {
         ended = tasks::run(store.clone(), policy.clone()) => ended,
-        ended = api::serve(listener, api::App { store, policy, key }) => ended,
+        ended = api::serve(listener, api::App { pki_dir, store, policy, key }) => ended,
     }
 }

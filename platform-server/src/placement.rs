@@ -80,14 +80,16 @@ pub struct Host {
     endpoint: String,
     /// Takes new labs. A disabled host's labs are still looked after.
     pub enabled: bool,
+    /// Disabled, and without warm labs.
+    draining: bool,
     /// Its agent and Docker answered in the last 15 seconds.
-    reachable: bool,
+    pub reachable: bool,
     last_seen_at: Option<DateTime<Utc>>,
     agent_version: Option<String>,
     /// Why it cannot start labs now.
     problem: Option<String>,
     /// Warm labs, orphans and those being removed included.
-    labs: i64,
+    pub labs: i64,
     orphans: i64,
     #[sqlx(json)]
     pub capacity: Room,
@@ -101,6 +103,11 @@ pub struct Host {
     #[serde(skip)]
     #[sqlx(json)]
     pub occupied: Room,
+    free_disk_mb: i64,
+    /// The templates' images that it has.
+    images: Vec<String>,
+    /// Why another could not be pulled.
+    image_problem: Option<String>,
     /// Labs that are booting or queued.
     pub starting: i64,
     /// Labs that wait for another to leave.
@@ -143,8 +150,12 @@ fn usable(hosts: &[Host]) -> impl Iterator<Item = &Host> + Clone {
     hosts.iter().filter(|host| host.obstacle().is_none())
 }
 
-fn roomiest<'a>(hosts: impl Iterator<Item = &'a Host>) -> Option<&'a Host> {
-    hosts.max_by_key(|host| (host.free().memory_mb, host.free().labs))
+/// A host that has the image comes first, then one whose disk has room for the lab to reach its limit.
+fn best<'a>(hosts: impl Iterator<Item = &'a Host>, spec: &LabSpec) -> Option<&'a Host> {
+    hosts.max_by_key(|host| {
+        let (free, disk) = (host.free(), host.free_disk_mb >= spec.storage_mb.into());
+        (host.images.contains(&spec.image), disk, free.memory_mb, free.milli_cpus, free.labs)
+    })
 }
 
 /// Fails unless some host could take a lab if it had room.
@@ -162,21 +173,29 @@ pub fn any_usable(hosts: &[Host]) -> Result<(), Refusal> {
 }
 
 /// For a student. Where the host's free room is too little, its warm labs make up the rest.
-pub fn for_student(hosts: &[Host], need: Room) -> Result<&Host, Refusal> {
+pub fn for_student<'a>(hosts: &'a [Host], spec: &LabSpec) -> Result<&'a Host, Refusal> {
+    let need = Room::of(spec);
     any_usable(hosts)?;
     let lacks = |host: &Host| (host.free() + host.warm).lacks(need);
-    let free = roomiest(usable(hosts).filter(|host| host.free().lacks(need).is_none()));
-    free.or_else(|| roomiest(usable(hosts).filter(|host| lacks(host).is_none()))).ok_or_else(|| {
-        let reason = |host: &Host| Some(format!("{} is out of {}", host.lab_host_id, lacks(host)?));
-        let reasons: Vec<_> = usable(hosts).filter_map(reason).take(HOSTS_NAMED).collect();
-        Refusal::Full(reasons.join("; "))
-    })
+    let free = best(usable(hosts).filter(|host| host.free().lacks(need).is_none()), spec);
+    free.or_else(|| best(usable(hosts).filter(|host| lacks(host).is_none()), spec)).ok_or_else(
+        || {
+            let reason =
+                |host: &Host| Some(format!("{} is out of {}", host.lab_host_id, lacks(host)?));
+            let reasons: Vec<_> = usable(hosts).filter_map(reason).take(HOSTS_NAMED).collect();
+            Refusal::Full(reasons.join("; "))
+        },
+    )
 }
 
 /// For a pool, which leaves half of a host's start slots to students and waits for nobody's room.
-pub fn for_pool(hosts: &[Host], need: Room) -> Option<&Host> {
+pub fn for_pool<'a>(hosts: &'a [Host], spec: &LabSpec) -> Option<&'a Host> {
+    let need = Room::of(spec);
     let idle = usable(hosts).filter(|host| host.starting < (host.start_slots + 1) / 2);
-    roomiest(idle.filter(|host| host.free().lacks(need).is_none() && host.admits(need)))
+    // Where some host has the image, one that cannot get it would only make the pool back off.
+    let anywhere = usable(hosts).any(|host| host.images.contains(&spec.image));
+    let able = idle.filter(|host| !anywhere || host.images.contains(&spec.image));
+    best(able.filter(|host| host.free().lacks(need).is_none() && host.admits(need)), spec)
 }
 
 /// How many more students' labs of this size fit.
@@ -192,6 +211,15 @@ mod tests {
 
     fn room(memory_mb: i64, labs: i64) -> Room {
         Room { memory_mb, milli_cpus: 0, labs }
+    }
+
+    fn spec(memory_mb: i64) -> LabSpec {
+        LabSpec {
+            reserve_memory_mb: memory_mb as u32,
+            image: "lab".into(),
+            storage_mb: 10,
+            ..LabSpec::default()
+        }
     }
 
     fn host(id: &str, capacity: Room, reserved: Room) -> Host {
@@ -214,11 +242,23 @@ mod tests {
             host("free", room(100, 9), room(0, 0)),
         ];
         let chosen =
-            |hosts, memory| for_student(hosts, room(memory, 1)).map(|host| &*host.lab_host_id);
+            |hosts, memory| for_student(hosts, &spec(memory)).map(|host| &*host.lab_host_id);
         assert_eq!((chosen(&hosts, 100), chosen(&hosts, 200)), (Ok("free"), Ok("warm")));
         assert_eq!(chosen(&hosts[..1], 1), Err(Refusal::NoHost("off: disabled".into())));
         let full = "no-subnet is out of subnets (or max_labs); warm is out of memory";
         assert_eq!(chosen(&hosts[..3], 600), Err(Refusal::Full(full.into())));
+    }
+
+    #[test]
+    fn the_image_counts_for_more_than_disk_and_disk_for_more_than_memory() {
+        let hosts = [
+            host("memory", room(900, 9), room(0, 0)),
+            Host { free_disk_mb: 10, ..host("disk", room(500, 9), room(0, 0)) },
+            Host { images: vec!["lab".into()], ..host("image", room(100, 9), room(0, 0)) },
+        ];
+        let chosen =
+            [100, 200, 600].map(|memory| &*for_student(&hosts, &spec(memory)).unwrap().lab_host_id);
+        assert_eq!(chosen, ["image", "disk", "memory"]);
     }
 
     proptest! {
@@ -232,7 +272,7 @@ mod tests {
             let mut hosts: Vec<_> = sizes.into_iter().enumerate().map(new).collect();
             let (need, mut placed) = (room(memory, 1), 0);
             let promised = room_for(&hosts, need);
-            while let Ok(chosen) = for_student(&hosts, need) {
+            while let Ok(chosen) = for_student(&hosts, &spec(memory)) {
                 let index: usize = chosen.lab_host_id.parse().unwrap();
                 hosts[index].reserved = hosts[index].reserved + need;
                 prop_assert!(hosts[index].free().memory_mb >= 0 && hosts[index].free().labs >= 0);

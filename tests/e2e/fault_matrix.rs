@@ -18,8 +18,13 @@ use crate::{
 
 const INSPECT: &str = "GET */containers/rootnode-lab-*";
 const START: [&str; 3] = [INSPECT, "POST */start", "POST */wait"];
-const MAKE: [&str; 5] =
-    ["GET */images/*", "POST */networks/create", "POST */containers/create", "PUT */archive", NFT];
+const MAKE: [&str; 5] = [
+    "GET */images/with-volume*",
+    "POST */networks/create",
+    "POST */containers/create",
+    "PUT */archive",
+    NFT,
+];
 const STOP: [&str; 2] = [INSPECT, "POST */stop"];
 const REMOVE: [&str; 2] = ["DELETE */containers/*", "DELETE */networks/*"];
 

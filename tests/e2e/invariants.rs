@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use rootnode_tests::{
     api::{items, text},
     wait::until_ok,
-    world::World,
+    world::{LabHost, World},
 };
-use serde_json::{Value, json};
+use serde_json::Value;
 
 /// The names that the lab's container, network, bridge and chain must have.
 pub fn objects_of(environment: &Value) -> BTreeSet<String> {
@@ -21,7 +21,6 @@ pub fn objects_of(environment: &Value) -> BTreeSet<String> {
 #[track_caller]
 pub fn wait_for_agreement(world: &World, case: &str) {
     until_ok(&format!("database and host to agree after {case}"), || {
-        let host = world.host();
         let busy = world.platform.sql(
             "SELECT lab_id FROM labs WHERE released_at IS NULL AND settled_generation < generation
              UNION SELECT lab_id FROM orphans",
@@ -31,41 +30,38 @@ pub fn wait_for_agreement(world: &World, case: &str) {
         let resting = |e: &Value| ["running", "suspended", "error"].contains(&text(&e["status"]));
         anyhow::ensure!(live.iter().all(resting), "{live:#?}");
 
-        let housed = live.iter().filter(|e| e["container_id"].is_string());
-        let mut expected: BTreeSet<_> = housed.clone().flat_map(objects_of).collect();
-        for mounts in housed.map(|e| host.inspect(e)["Mounts"].take()) {
-            expected.extend(
-                items(mounts).iter().map(|mount| format!("volume-{}", text(&mount["Name"]))),
-            );
-        }
-        let warm = world
-            .platform
-            .sql("SELECT lab_id FROM labs WHERE environment_id IS NULL AND released_at IS NULL");
-        let warm: Vec<_> = warm
-            .lines()
-            .map(
-                |id| json!({ "container_name": format!("rootnode-lab-{id}"), "status": "running" }),
-            )
-            .collect();
-        expected.extend(warm.iter().flat_map(objects_of));
-        let objects = host.objects();
-        anyhow::ensure!(
-            objects == expected,
-            "the host has {objects:?}, and should have {expected:?}"
+        let warm = world.platform.sql(
+            "SELECT json_build_object('container_name', 'rootnode-lab-' || lab_id, 'container_id', container_id,
+                                      'lab_host_id', lab_host_id, 'status', 'running')
+             FROM labs WHERE environment_id IS NULL AND released_at IS NULL",
         );
-
-        let running = live
-            .iter()
-            .chain(&warm)
-            .filter(|e| e["status"] == "running")
-            .map(|e| text(&e["container_name"]));
-        let really = host.docker(&["ps", "--filter=name=rootnode-lab-", "--format={{.Names}}"]);
-        anyhow::ensure!(
-            running.collect::<BTreeSet<_>>() == really.lines().collect(),
-            "{really} run"
-        );
-        Ok(())
+        let warm = warm.lines().map(|row| serde_json::from_str(row).unwrap());
+        let labs: Vec<Value> =
+            live.into_iter().chain(warm).filter(|e| e["container_id"].is_string()).collect();
+        world.hosts.iter().try_for_each(|host| agrees(host, &labs))
     });
+}
+
+fn agrees(host: &LabHost, labs: &[Value]) -> anyhow::Result<()> {
+    let own = labs.iter().filter(|lab| lab["lab_host_id"] == host.id);
+    let mut expected: BTreeSet<_> = own.clone().flat_map(objects_of).collect();
+    for lab in own.clone() {
+        let format = "--format={{range .Mounts}}volume-{{.Name}} {{end}}";
+        let volumes = host.try_docker(&["inspect", format, text(&lab["container_id"])])?;
+        expected.extend(volumes.split_whitespace().map(String::from));
+    }
+    let objects = host.objects();
+    anyhow::ensure!(
+        objects == expected,
+        "{} has {objects:?}, and should have {expected:?}",
+        host.id
+    );
+
+    let running =
+        own.filter(|lab| lab["status"] == "running").map(|lab| text(&lab["container_name"]));
+    let really = host.docker(&["ps", "--filter=name=rootnode-lab-", "--format={{.Names}}"]);
+    anyhow::ensure!(running.collect::<BTreeSet<_>>() == really.lines().collect(), "{really} run");
+    Ok(())
 }
 
 /// Every audit trail is an unbroken path through the documented states, which ends at the

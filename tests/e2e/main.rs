@@ -12,6 +12,7 @@ mod egress;
 mod fault_matrix;
 mod faults;
 mod firewall;
+mod fleet;
 mod gateway;
 mod invariants;
 mod kept_work;

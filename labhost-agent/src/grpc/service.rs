@@ -6,8 +6,8 @@ use rootnode_proto::{
     labhost::{
         ApplyRequest, ApplyResponse, CanaryRequest, DescribeRequest, DoctorRequest, DoctorResponse,
         HostInfo, ListLabsRequest, ListLabsResponse, LogsRequest, LogsResponse, Phase,
-        ProbeRequest, ProbeResponse, SaveRequest, SaveResponse, StageRequest, StageResponse,
-        WatchRequest, WatchResponse, lab_host_server::LabHost,
+        PrepareRequest, PrepareResponse, ProbeRequest, ProbeResponse, SaveRequest, SaveResponse,
+        StageRequest, StageResponse, WatchRequest, WatchResponse, lab_host_server::LabHost,
     },
 };
 use tonic::{Request, Response, Status, Streaming};
@@ -81,6 +81,15 @@ impl LabHost for Service {
     async fn canary(&self, request: Request<CanaryRequest>) -> Answer<Self::CanaryStream> {
         let answers = doctor::canary::start(self.recovered()?.clone(), request.into_inner());
         Ok(Response::new(answers.map(Ok).boxed()))
+    }
+
+    async fn prepare(&self, request: Request<PrepareRequest>) -> Answer<PrepareResponse> {
+        let mut images = Vec::new();
+        for image in request.into_inner().images {
+            let state = crate::images::prepare(&self.0, image).await;
+            images.push(state.map_err(|error| Status::unavailable(error.to_string()))?);
+        }
+        Ok(Response::new(PrepareResponse { images }))
     }
 
     async fn save(&self, request: Request<SaveRequest>) -> Answer<Self::SaveStream> {

@@ -31,6 +31,7 @@ struct Level {
     /// The sum of every rise in used space since the agent started, in MB.
     grown_mb: u64,
     nearly_full: bool,
+    free_gb: u32,
 }
 
 /// The file system that holds Docker's data.
@@ -63,6 +64,10 @@ impl Disk {
         Ok(self.root_and_quota(docker).await?.1)
     }
 
+    pub fn free_gb(&self) -> u32 {
+        self.level.borrow().free_gb
+    }
+
     pub fn problem(&self) -> Option<String> {
         let problem = || format!("Docker's disk has less than {} MB free", self.reserve_mb);
         self.level.borrow().nearly_full.then(problem)
@@ -82,7 +87,7 @@ impl Disk {
                     last.replace((free, unwritten)).unwrap_or((free, unwritten));
                 grown += was_free.saturating_sub(free) + unwritten.saturating_sub(was_unwritten);
                 let nearly_full = free.saturating_sub(unwritten) / MB < self.reserve_mb;
-                let now = Level { grown_mb: grown / MB, nearly_full };
+                let now = Level { grown_mb: grown / MB, nearly_full, free_gb: (free >> 30) as u32 };
                 self.level.send_if_modified(|level| std::mem::replace(level, now) != now);
             }
             tokio::time::sleep(SAMPLE_EVERY).await;

@@ -3,7 +3,6 @@
 use axum::{
     Json,
     extract::{Path, State, rejection::PathRejection},
-    http::StatusCode,
 };
 use rootnode_doctor::{Check, Options};
 use serde::Deserialize;
@@ -41,8 +40,7 @@ pub async fn host(
     let hosts = app.store.host_addresses().await?;
     let Some(address) = id.ok().and_then(|id| hosts.iter().find(|host| host.lab_host_id == *id))
     else {
-        let detail = "No lab host has this id. GET /hosts lists them.";
-        return Err(Problem::new(StatusCode::NOT_FOUND, "NOT_FOUND", detail));
+        return Err(crate::store::Error::NoSuchHost.into());
     };
     let needs = remote::needs(Some(&app.policy.get()), planned);
     Ok(Json(remote::examine(address, needs).await.map_err(unreachable)?))

@@ -41,12 +41,6 @@ pub async fn health(State(app): Shared) -> Answer<Json<Health>> {
     Ok(Json(Health { status, postgres: true, docker: true, policy_error, hosts }))
 }
 
-/// List the lab hosts
-#[utoipa::path(get, path = "/hosts", responses((status = 200, description = "Every host", body = Vec<Host>)))]
-pub async fn hosts(State(app): Shared) -> Answer<Json<Vec<Host>>> {
-    Ok(Json(app.store.hosts().await?))
-}
-
 /// List each template's warm pool and room
 #[utoipa::path(get, path = "/pools", responses((status = 200, description = "One for each template", body = Vec<Pool>)))]
 pub async fn pools(State(app): Shared) -> Answer<Json<Vec<Pool>>> {

@@ -6,6 +6,7 @@ mod doctor;
 mod environments;
 mod extract;
 mod fleet;
+mod hosts;
 mod idle;
 mod operations;
 mod problem;
@@ -50,6 +51,8 @@ const MAX_BODY_BYTES: usize = 64 * 1024;
 const HEADER_DEADLINE: Duration = Duration::from_secs(120);
 
 pub struct App {
+    /// Where the first host's certificate files are looked for.
+    pub pki_dir: std::path::PathBuf,
     pub store: Store,
     pub policy: LiveFile<Policy>,
     pub key: SecretString,
@@ -94,7 +97,12 @@ fn router(app: Arc<App>) -> anyhow::Result<Router> {
         .routes(routes!(work::download, work::delete))
         .routes(routes!(fleet::pools))
         .routes(routes!(fleet::health))
-        .routes(routes!(fleet::hosts))
+        .routes(routes!(hosts::list))
+        .routes(routes!(hosts::state, hosts::remove))
+        .routes(routes!(hosts::enable))
+        .routes(routes!(hosts::disable))
+        .routes(routes!(hosts::drain))
+        .routes(routes!(hosts::write_off))
         .routes(routes!(doctor::host))
         .routes(routes!(fleet::orphans))
         .routes(routes!(fleet::remove_orphan))

@@ -62,7 +62,8 @@ impl From<store::Error> for Problem {
     fn from(error: store::Error) -> Self {
         use store::Error::*;
         let status = match error {
-            NotFound | NoCohort => StatusCode::NOT_FOUND,
+            NotFound | NoCohort | NoSuchHost => StatusCode::NOT_FOUND,
+            HostRemoved(_) | HostHasLabs(_) | HostAnswers => StatusCode::CONFLICT,
             StudentHasOne(_) | Illegal(_) | CohortHasTemplate(_) => StatusCode::CONFLICT,
             UnknownTemplate { .. } | KeyReused => StatusCode::UNPROCESSABLE_ENTITY,
             NoHost(_) | FleetFull(_) | Database(_) => StatusCode::SERVICE_UNAVAILABLE,

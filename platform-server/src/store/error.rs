@@ -10,6 +10,18 @@ pub enum Error {
     NotFound,
     #[error("No cohort has this name. GET /cohorts lists them.")]
     NoCohort,
+    #[error("No lab host has this id. GET /hosts lists them.")]
+    NoSuchHost,
+    #[error("The host {0} was removed, and its id is never trusted again. Use a new id.")]
+    HostRemoved(String),
+    #[error(
+        "The host still has {0} labs, orphans included. Drain it, or write it off if it is lost."
+    )]
+    HostHasLabs(i64),
+    #[error(
+        "The host answers, and its students would lose their labs. Drain it, or add ?force=true."
+    )]
+    HostAnswers,
     #[error("There is no template {name:?}. Choose one of: {known}.")]
     UnknownTemplate { name: String, known: String },
     #[error("This student already has an environment. Use, reset or destroy it.")]
@@ -48,7 +60,9 @@ impl From<sqlx::Error> for Error {
 impl Error {
     pub fn code(&self) -> &'static str {
         match self {
-            Self::NotFound | Self::NoCohort => "NOT_FOUND",
+            Self::NotFound | Self::NoCohort | Self::NoSuchHost => "NOT_FOUND",
+            Self::HostRemoved(_) => "HOST_REMOVED",
+            Self::HostHasLabs(_) | Self::HostAnswers => "HOST_IN_USE",
             Self::UnknownTemplate { .. } => "UNKNOWN_TEMPLATE",
             Self::StudentHasOne(_) => "ENVIRONMENT_EXISTS",
             Self::Illegal(_) => "ILLEGAL_TRANSITION",

@@ -10,7 +10,6 @@ use uuid::Uuid;
 use super::{Error, Result, Store, idle, in_time, locked::SYSTEM, one};
 use crate::{
     agent::Address,
-    config::SeededHost,
     lifecycle::Goal,
     placement::Host,
     report::{self, Notice, Report},
@@ -18,6 +17,9 @@ use crate::{
 
 /// Specs are at most 64 KiB, so this many fit one gRPC message.
 const BATCH: i64 = 50;
+/// No host is believed to have more.
+const MAX_LABS: u32 = 2000;
+const MAX_MILLI_CPUS: u32 = 4_096_000;
 
 pub(super) async fn read(connection: &mut sqlx::PgConnection) -> Result<Vec<Host>> {
     let query = sqlx::query_as(
@@ -39,8 +41,9 @@ pub(super) async fn read(connection: &mut sqlx::PgConnection) -> Result<Vec<Host
                   room(sum(memory_mb) FILTER (WHERE admitted), sum(milli_cpus) FILTER (WHERE admitted),
                        count(*) FILTER (WHERE admitted)) AS occupied
            FROM held GROUP BY lab_host_id)
-         SELECT h.lab_host_id, h.display_name, h.endpoint, h.enabled, host_is_up(s.up_at) AS reachable,
+         SELECT h.lab_host_id, h.display_name, h.endpoint, h.enabled, h.draining, host_is_up(s.up_at) AS reachable,
                 s.up_at AS last_seen_at, s.agent_version, s.problem, s.last_firewall_repair_at,
+                COALESCE(s.free_disk_mb, 0) AS free_disk_mb, COALESCE(s.images, '{}') AS images, s.image_problem,
                 COALESCE(s.firewall_repairs, 0) AS firewall_repairs, COALESCE(s.start_slots, 0) AS start_slots,
                 room(LEAST(h.memory_mb, s.memory_mb), LEAST(floor(h.cpus * 1000), s.milli_cpus),
                      LEAST(h.max_labs, s.subnets)) AS capacity,
@@ -49,38 +52,12 @@ pub(super) async fn read(connection: &mut sqlx::PgConnection) -> Result<Vec<Host
                 COALESCE(reserved, room(0, 0, 0)) AS reserved, COALESCE(warm, room(0, 0, 0)) AS warm,
                 COALESCE(occupied, room(0, 0, 0)) AS occupied
          FROM lab_hosts h LEFT JOIN host_status s USING (lab_host_id) LEFT JOIN sums USING (lab_host_id)
-         ORDER BY h.lab_host_id",
+         WHERE h.removed_at IS NULL ORDER BY h.lab_host_id",
     );
     Ok(query.fetch_all(connection).await?)
 }
 
 impl Store {
-    pub async fn seed_hosts(&self, hosts: &[SeededHost]) -> Result<()> {
-        for host in hosts {
-            let upsert = sqlx::query(
-                "INSERT INTO lab_hosts (lab_host_id, display_name, endpoint, tls_ca_path, tls_cert_path,
-                                        tls_key_path, enabled, memory_mb, cpus, max_labs)
-                 VALUES ($1, COALESCE($2, $1), $3, $4, $5, $6, COALESCE($7, true), $8, $9, $10)
-                 ON CONFLICT (lab_host_id) DO UPDATE SET display_name = EXCLUDED.display_name,
-                   endpoint = $3, tls_ca_path = $4, tls_cert_path = $5, tls_key_path = $6,
-                   enabled = COALESCE($7, lab_hosts.enabled), memory_mb = COALESCE($8, lab_hosts.memory_mb),
-                   cpus = COALESCE($9, lab_hosts.cpus), max_labs = COALESCE($10, lab_hosts.max_labs)",
-            )
-            .bind(host.lab_host_id.as_str())
-            .bind(&host.display_name)
-            .bind(host.endpoint.to_string())
-            .bind(host.tls_ca_path.to_string_lossy())
-            .bind(host.tls_cert_path.to_string_lossy())
-            .bind(host.tls_key_path.to_string_lossy())
-            .bind(host.enabled)
-            .bind(host.memory_mb.map(i64::from))
-            .bind(host.cpus.map(i32::from))
-            .bind(host.max_labs.map(i32::from));
-            one(upsert.execute(&self.pool)).await?;
-        }
-        Ok(())
-    }
-
     pub async fn hosts(&self) -> Result<Vec<Host>> {
         in_time(async { read(&mut *self.pool.acquire().await?).await }).await
     }
@@ -101,34 +78,74 @@ impl Store {
         row.map(|Row { lab_id, address }| (lab_id, address)).ok_or(Error::NotFound)
     }
 
-    /// The host spoke. Any outage since it last did is credited before the reaper can see it up.
+    /// The host spoke. The memory and cores that it first offers stand as stated, so that a student
+    /// who later owns it cannot draw the class there. Any outage since it last did is credited before the reaper can see it up.
     pub async fn heard(&self, host: &str, info: &HostInfo) -> Result<()> {
-        in_time(async {
-            let mut tx = self.pool.begin().await?;
-            if info.docker_answers {
-                idle::credit_outage(&mut tx, host).await?;
-            }
+        let write = |only_if_up: bool| {
             sqlx::query(
-                "INSERT INTO host_status AS s
-                   (lab_host_id, up_at, problem, agent_version, memory_mb, milli_cpus, subnets, start_slots)
-                 VALUES ($1, CASE WHEN $2 THEN now() END, $3, $4, $5, $6, $7, $8)
-                 ON CONFLICT (lab_host_id) DO UPDATE
-                 SET up_at = COALESCE(EXCLUDED.up_at, s.up_at), problem = $3, agent_version = $4,
-                     memory_mb = $5, milli_cpus = $6, subnets = $7, start_slots = $8",
+                "WITH pinned AS (
+                   UPDATE lab_hosts SET memory_mb = COALESCE(memory_mb, $5), cpus = COALESCE(cpus, $6 / 1000.0)
+                   WHERE lab_host_id = $1 AND (memory_mb IS NULL OR cpus IS NULL))
+                 UPDATE host_status SET up_at = CASE WHEN $2 THEN now() ELSE up_at END, problem = $3,
+                   agent_version = $4, memory_mb = $5, milli_cpus = $6, subnets = $7, start_slots = $8,
+                   free_disk_mb = $9
+                 WHERE lab_host_id = $1 AND (NOT $10 OR up_at >= now() - $11)",
             )
             .bind(host)
             .bind(info.docker_answers)
             .bind(report::line(&info.problem))
             .bind(report::line(&info.agent_version))
             .bind(i64::from(info.memory_mb))
-            .bind(i64::from(info.milli_cpus))
-            .bind(i64::from(info.subnets))
-            .bind(i64::from(info.start_slots))
-            .execute(&mut *tx)
-            .await?;
+            .bind(i64::from(info.milli_cpus.min(MAX_MILLI_CPUS)))
+            .bind(i64::from(info.subnets.min(MAX_LABS)))
+            .bind(i64::from(info.start_slots.min(MAX_LABS)))
+            .bind(i64::from(info.free_disk_mb))
+            .bind(only_if_up)
+            .bind(idle::OUTAGE)
+        };
+        // Nearly always, there has been no outage to credit.
+        if one(write(true).execute(&self.pool)).await?.rows_affected() > 0 {
+            return Ok(());
+        }
+        in_time(async {
+            let mut tx = self.pool.begin().await?;
+            let first = sqlx::query(
+                "INSERT INTO host_status (lab_host_id) VALUES ($1) ON CONFLICT DO NOTHING",
+            );
+            first.bind(host).execute(&mut *tx).await?;
+            if info.docker_answers {
+                idle::credit_outage(&mut tx, host).await?;
+            }
+            write(false).execute(&mut *tx).await?;
             Ok(tx.commit().await?)
         })
         .await
+    }
+
+    pub async fn note_images(
+        &self,
+        host: &str,
+        present: &[&str],
+        problem: Option<String>,
+    ) -> Result<()> {
+        let update = sqlx::query(
+            "UPDATE host_status SET images = $2, image_problem = $3 WHERE lab_host_id = $1",
+        );
+        one(update.bind(host).bind(present).bind(problem).execute(&self.pool)).await.map(drop)
+    }
+
+    /// Wakes the loop of each host that has something to do. One look serves the whole fleet, and
+    /// it is what carries claims of warm labs, and makes up for a lost notification.
+    pub async fn wake_busy_hosts(&self) -> Result<()> {
+        let busy = sqlx::query_scalar(
+            "SELECT lab_host_id FROM labs WHERE released_at IS NULL AND sent_generation < generation
+             UNION SELECT lab_host_id FROM labs WHERE released_at IS NULL AND (saving OR NOT admitted)
+             UNION SELECT lab_host_id FROM orphans WHERE generation < remove_generation",
+        );
+        for host in one(busy.fetch_all(&self.pool)).await? {
+            let _ = self.wakes.send(super::Wake::Host(host));
+        }
+        Ok(())
     }
 
     pub async fn unreachable(&self, host: &str, problem: &str) -> Result<()> {

@@ -17,7 +17,7 @@ use crate::{
 
 const REAPER: &str = "reaper";
 /// More than two missed heartbeats.
-const OUTAGE: Duration = Duration::from_secs(5);
+pub(super) const OUTAGE: Duration = Duration::from_secs(5);
 
 pub(super) async fn restart_clock(connection: &mut PgConnection, id: Uuid) -> Result<()> {
     sqlx::query("SELECT restart_clock($1)").bind(id).execute(connection).await?;

@@ -43,6 +43,8 @@ impl Store {
     }
 
     pub async fn host_addresses(&self) -> Result<Vec<Address>> {
-        one(sqlx::query_as("SELECT * FROM lab_hosts").fetch_all(&self.pool)).await
+        one(sqlx::query_as("SELECT * FROM lab_hosts WHERE removed_at IS NULL")
+            .fetch_all(&self.pool))
+        .await
     }
 }

@@ -58,6 +58,10 @@ impl Lab {
         self.environment_id.is_some() && self.ready_generation >= self.first_generation
     }
 
+    pub fn has_work(&self) -> bool {
+        self.keeps && self.was_used() && self.goal != Goal::Absent
+    }
+
     /// Gives it a goal, in a new generation.
     pub async fn want(
         &mut self,

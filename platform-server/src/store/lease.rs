@@ -31,7 +31,7 @@ impl Leases {
     pub async fn renew(&mut self, held: &[String]) -> Result<Vec<Address>> {
         let query = sqlx::query_as(
             "SELECT * FROM lab_hosts
-             WHERE CASE WHEN lab_host_id = ANY($1) THEN true
+             WHERE CASE WHEN removed_at IS NOT NULL THEN false WHEN lab_host_id = ANY($1) THEN true
                         ELSE pg_try_advisory_lock(hashtextextended('host ' || lab_host_id, 0)) END",
         );
         one(query.bind(held).fetch_all(&mut self.0)).await

@@ -102,7 +102,7 @@ impl Locked {
 
     /// Has the current lab stopped and saved, if it holds work to keep. False if it does not.
     pub async fn save_first(&mut self) -> Result<bool> {
-        let worth_it = self.lab.keeps && self.lab.was_used() && self.lab.goal != Goal::Absent;
+        let worth_it = self.lab.has_work();
         if worth_it {
             self.lab.want(&mut self.tx, Goal::Stopped, true).await?;
             self.wakes.push(Wake::Host(self.lab.lab_host_id.clone()));

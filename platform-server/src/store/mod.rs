@@ -8,6 +8,7 @@ mod create;
 mod egress;
 mod environments;
 mod error;
+mod fleet;
 mod gateway;
 mod hosts;
 mod idle;

@@ -55,7 +55,8 @@ impl Store {
         let query = sqlx::query_as(
             "SELECT o.lab_host_id, o.lab_id, l.environment_id, o.running, o.subnet::text, o.first_seen_at,
                     o.remove_generation IS NOT NULL AS removing
-             FROM orphans o LEFT JOIN labs l USING (lab_host_id, lab_id) ORDER BY 1, 2",
+             FROM orphans o LEFT JOIN labs l USING (lab_host_id, lab_id)
+             JOIN lab_hosts h USING (lab_host_id) WHERE h.removed_at IS NULL ORDER BY 1, 2",
         );
         one(query.fetch_all(&self.pool)).await
     }

@@ -51,7 +51,7 @@ fn templates(policy: &Policy) -> Json<Vec<serde_json::Value>> {
     Json(policy.templates.iter().map(row).collect())
 }
 
-/// Labs on a host that is down do not count, so the pool is made up elsewhere.
+/// Labs on a host that is down or disabled do not count, so the pool is made up elsewhere.
 async fn read(connection: &mut PgConnection, policy: &Policy) -> Result<Vec<Pool>> {
     let query = sqlx::query_as(
         "SELECT t.template, t.warm, l.ready, l.starting, COALESCE(f.failures, 0) AS failures,
@@ -61,9 +61,9 @@ async fn read(connection: &mut PgConnection, policy: &Policy) -> Result<Vec<Pool
          LATERAL (
            SELECT count(*) FILTER (WHERE ready_generation = generation) AS ready,
                   count(*) FILTER (WHERE ready_generation < generation) AS starting
-           FROM labs JOIN host_status USING (lab_host_id)
+           FROM labs JOIN host_status USING (lab_host_id) JOIN lab_hosts USING (lab_host_id)
            WHERE environment_id IS NULL AND goal = 'running' AND template = t.template AND spec = t.spec
-             AND host_is_up(up_at)) l
+             AND enabled AND host_is_up(up_at)) l
          ORDER BY t.template",
     );
     Ok(query.bind(templates(policy)).fetch_all(connection).await?)
@@ -113,11 +113,11 @@ impl Store {
         Ok(pools)
     }
 
-    /// Drops warm labs that are of an older template, on a disabled host, or too many.
+    /// Drops warm labs that are of an older template, on a draining host, or too many.
     pub async fn trim_pools(&self, policy: &Policy) -> Result<()> {
         let trim = sqlx::query_scalar(
             "WITH ranked AS (
-               SELECT l.lab_id, COALESCE(t.warm, 0) AS warm, h.enabled,
+               SELECT l.lab_id, COALESCE(t.warm, 0) AS warm, h.draining,
                       row_number() OVER (PARTITION BY l.template, t.warm, h.enabled
                         ORDER BY host_is_up(s.up_at) DESC, l.ready_generation DESC, l.created_at) AS place
                FROM labs l JOIN lab_hosts h USING (lab_host_id) JOIN host_status s USING (lab_host_id)
@@ -126,7 +126,7 @@ impl Store {
              UPDATE labs SET goal = 'absent', generation = generation + 1
              WHERE lab_id IN (
                SELECT lab_id FROM labs WHERE environment_id IS NULL AND goal = 'running'
-                 AND lab_id IN (SELECT lab_id FROM ranked WHERE place > warm OR NOT enabled)
+                 AND lab_id IN (SELECT lab_id FROM ranked WHERE place > warm OR draining)
                  AND NOT pg_try_advisory_xact_lock_shared(compared_lock(lab_host_id))
                FOR UPDATE SKIP LOCKED)
              RETURNING lab_host_id",
@@ -158,7 +158,7 @@ impl Store {
                 let spec = &policy.templates[&pool.template].spec;
                 let need = Room::of(spec);
                 for _ in 0..pool.missing() {
-                    let Some(host) = placement::for_pool(&hosts, need) else { break };
+                    let Some(host) = placement::for_pool(&hosts, spec) else { break };
                     let lab = supply::insert(&mut tx, host, &pool.template, spec, None, None).await?;
                     for host in hosts.iter_mut().filter(|host| host.lab_host_id == lab.lab_host_id) {
                         (host.reserved, host.occupied) = (host.reserved + need, host.occupied + need);

@@ -107,15 +107,24 @@ impl Store {
 }
 
 impl Locked {
+    /// It has been tried and is silent. Just after the platform's own outage, it has not been tried.
+    async fn host_is_down(&mut self) -> Result<bool> {
+        let query = sqlx::query_scalar(
+            "SELECT problem IS NOT NULL AND NOT host_is_up(up_at) FROM host_status WHERE lab_host_id = $1",
+        );
+        Ok(query.bind(&self.lab.lab_host_id).fetch_optional(&mut *self.tx).await? == Some(true))
+    }
+
     pub(super) async fn request(
         &mut self,
         request: Request,
         policy: &Policy,
         actor: &str,
     ) -> Result<()> {
+        let stranded = matches!(request, Request::Reset { .. }) && self.host_is_down().await?;
         let lab = &self.lab;
         let reusable = lab.goal == Goal::Stopped && lab.facts.container_id.is_some();
-        let state = LabState { goal: lab.goal, reusable, saving: lab.saving };
+        let state = LabState { goal: lab.goal, reusable, saving: lab.saving, stranded };
         let (change, step) = match lifecycle::plan(self.status, state, request) {
             Plan::Illegal => return Err(Error::Illegal(self.status)),
             Plan::Nothing => return Ok(()),
@@ -131,6 +140,16 @@ impl Locked {
                 work::delete(&mut self.tx, &self.student_id, &self.template).await?;
                 self.replace_lab(policy).await?;
                 json!({ "clean": true })
+            }
+            (Change::Replace, _) if stranded => {
+                let mut old = self.lab.clone();
+                self.replace_lab(policy).await?;
+                // It is saved aside when its host is back. Its generation has just been raised.
+                if old.has_work() {
+                    old.generation += 1;
+                    old.want(&mut self.tx, Goal::Stopped, true).await?;
+                }
+                json!({ "left_host": old.lab_host_id })
             }
             (Change::Replace, _) => {
                 if !(matches!(request, Request::Reset { .. }) && self.save_first().await?) {

@@ -89,7 +89,7 @@ impl Order<'_> {
         {
             host.reserved = host.reserved - old.room;
         }
-        let host = placement::for_student(&hosts, need)?;
+        let host = placement::for_student(&hosts, self.spec)?;
         let mut free = host.free();
         while let Some(lacking) = free.lacks(need) {
             let newest = sqlx::query_as(yielding_labs!(

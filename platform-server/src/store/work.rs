@@ -2,21 +2,22 @@
 //! only the one that it started from.
 
 use chrono::{DateTime, Utc};
-use rootnode_proto::code;
+use rootnode_proto::{code, labhost::Phase};
 use serde::Serialize;
 use serde_json::json;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
 use super::{
-    Error, Result, Store, in_time,
+    Error, Result, Store, Wake, in_time,
+    labs::Lab,
     locked::{Locked, SYSTEM},
-    one,
+    one, orphans,
 };
 use crate::{
     config::Policy,
     lifecycle::{Goal, Status},
-    report::Failure,
+    report::{Facts, Failure, Report},
 };
 
 #[derive(Serialize, ToSchema, sqlx::FromRow)]
@@ -60,12 +61,14 @@ impl Store {
     pub async fn saved(&self, chore: &Chore, saved: Saved, policy: &Policy) -> Result<()> {
         in_time(async {
             let mut locked = Locked::open(self.pool.begin().await?, chore.environment_id).await?;
-            let lab = &locked.lab;
-            if lab.lab_id.as_str() != chore.lab_id
-                || lab.generation != chore.generation
-                || !lab.saving
-            {
+            let lab = Lab::read(&mut locked.tx, &chore.lab_id).await?;
+            let Some(lab) = lab.filter(|lab| lab.saving && lab.generation == chore.generation)
+            else {
                 return Ok(());
+            };
+            if lab.lab_id != locked.lab.lab_id {
+                locked.set_aside(lab, saved).await?;
+                return locked.commit().await;
             }
             let problem = match saved {
                 Saved::Archive(archive) => locked.keep(&archive).await?,
@@ -135,6 +138,34 @@ pub(super) async fn delete(
 }
 
 impl Locked {
+    /// The student has moved on, so a lab that they left on a silent host replaces no archive. One
+    /// that cannot be saved is left to the operator, as an orphan.
+    async fn set_aside(&mut self, mut lab: Lab, saved: Saved) -> Result<()> {
+        let mut detail = json!({ "lab_id": lab.lab_id });
+        if let Saved::Archive(archive) = &saved {
+            let name = format!("{}@{}", self.template, lab.lab_id);
+            let insert = sqlx::query(
+                "INSERT INTO kept_work (student_id, template, archive) VALUES ($1, $2, $3)",
+            );
+            insert.bind(&self.student_id).bind(&name).bind(archive).execute(&mut *self.tx).await?;
+            detail["archive"] = json!(name);
+            self.event("work_set_aside", SYSTEM, detail.clone());
+        }
+        let generation = lab.generation;
+        lab.want(&mut self.tx, Goal::Absent, false).await?;
+        self.wakes.push(Wake::Host(lab.lab_host_id.clone()));
+        if let Saved::Failed(why) = saved {
+            detail["reason"] = json!(why);
+            self.event("save_failed", SYSTEM, detail);
+            lab.write_seen(&mut self.tx, Phase::Absent, &Facts::default()).await?;
+            let Lab { lab_id, facts, room, .. } = lab;
+            let orphan =
+                Report { lab_id, generation, phase: Phase::Stopped, failure: None, facts, room };
+            orphans::note(&mut self.tx, &lab.lab_host_id, &orphan).await?;
+        }
+        Ok(())
+    }
+
     /// Stores the current lab's archive, or says why not.
     async fn keep(&mut self, archive: &[u8]) -> Result<Option<String>> {
         let store = sqlx::query(

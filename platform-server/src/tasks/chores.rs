@@ -18,8 +18,7 @@ use crate::{
     store::{Chore, Saved, Store, Wake},
 };
 
-/// Guarantees progress when a notification is lost.
-const TICK: Duration = Duration::from_secs(2);
+const RETRY: Duration = Duration::from_millis(500);
 const SAVES_PER_HOST: usize = 3;
 /// Archives are held whole, so this bounds the server's memory. It is more than one host may take,
 /// so a slow one does not hold up the rest.
@@ -51,7 +50,7 @@ pub async fn run(
             }
         }
         tokio::select! {
-            () = wakes.next(TICK) => {}
+            () = wakes.next(Duration::MAX) => {}
             Some(done) = saves.next() => { in_hand.remove(&done?); }
         }
     }
@@ -75,7 +74,7 @@ async fn save(store: Store, agent: Agent, chore: Chore, policy: LiveFile<Policy>
     };
     if let Err(error) = attempt.await {
         tracing::warn!(lab = chore.lab_id, "the save will be tried again: {error:#}");
-        sleep(TICK / 4).await;
+        sleep(RETRY).await;
     }
     chore.lab_id
 }

@@ -14,7 +14,7 @@ use tokio::{
 };
 use tonic::Streaming;
 
-use super::chores;
+use super::{chores, images};
 use crate::{
     agent::{self, Address, Agent},
     config::Policy,
@@ -24,8 +24,6 @@ use crate::{
 
 /// Three missed heartbeats.
 const SILENCE: Duration = Duration::from_secs(7);
-/// Carries claims of warm labs, and guarantees progress when a notification is lost.
-const RESEND_EVERY: Duration = Duration::from_secs(1);
 const HEARD_EVERY: Duration = Duration::from_secs(1);
 
 pub struct HostLoop {
@@ -62,6 +60,7 @@ impl HostLoop {
         };
         tokio::select! {
             ended = record => ended,
+            ended = images::run(&self.store, self.host(), agent.clone(), self.policy.clone()) => ended,
             ended = self.send(agent.clone()) => ended,
             ended = chores::run(&self.store, self.host(), &agent, &self.policy) => ended,
         }
@@ -101,7 +100,7 @@ impl HostLoop {
                 }
             }
             if sent.is_empty() {
-                wakes.next(RESEND_EVERY).await;
+                wakes.next(Duration::MAX).await;
             } else {
                 store.accepted(self.host(), &sent).await?;
             }

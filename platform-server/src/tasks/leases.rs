@@ -1,4 +1,5 @@
-//! Runs a loop for each host whose lease this server holds, and follows edits of `lab_hosts`.
+//! Runs a loop for each host whose lease this server holds, follows edits of `lab_hosts`, and
+//! is the timer that guarantees those loops progress.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -32,6 +33,7 @@ pub async fn run(store: Store, policy: LiveFile<Policy>) -> anyhow::Result<()> {
             );
         }
         drop(before);
+        store.wake_busy_hosts().await?;
         tokio::time::sleep(RENEW_EVERY).await;
     }
 }

@@ -3,6 +3,7 @@
 mod chores;
 mod cohorts;
 mod host_loop;
+mod images;
 mod leases;
 mod pools;
 mod reaper;

@@ -130,6 +130,19 @@ impl World {
         self.api.wait_until_healthy();
     }
 
+    /// Boots further lab hosts and adds them through the API.
+    pub fn grow_to(&mut self, hosts: usize) {
+        while self.hosts.len() < hosts {
+            self.add_host();
+            let host = &self.hosts[self.hosts.len() - 1];
+            let body = format!(r#"{{"endpoint": "https://{}:7443"}}"#, host.address);
+            self.api.send("PUT", &format!("/hosts/{}", host.id), &body).expect(200);
+        }
+        let ready =
+            |hosts: &Vec<serde_json::Value>| hosts.iter().all(|host| host["images"][0].is_string());
+        crate::wait::until("the hosts", || crate::api::items(self.api.get("/hosts")), ready);
+    }
+
     /// Cuts the first lab host's power and gives it back. Only its disk survives, and nothing is
     /// started on it.
     pub fn power_cycle_host(&mut self) {

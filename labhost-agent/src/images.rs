@@ -1,0 +1,55 @@
+//! Pulls images ahead of need.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, PoisonError},
+    time::{Duration, Instant},
+};
+
+use rootnode_proto::labhost::ImageState;
+
+use crate::{docker, host::Host};
+
+/// Registries count failed pulls against their rate limits too.
+const RETRY_AFTER: Duration = Duration::from_secs(5 * 60);
+
+enum Pull {
+    Going,
+    Failed(Instant, String),
+}
+
+#[derive(Default)]
+pub struct Pulls(Mutex<HashMap<String, Pull>>);
+
+impl Pulls {
+    fn with<T>(&self, work: impl FnOnce(&mut HashMap<String, Pull>) -> T) -> T {
+        work(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+/// Says whether the host has the image, and starts a pull if it does not.
+pub async fn prepare(host: &Arc<Host>, image: String) -> docker::Result<ImageState> {
+    let mut state =
+        ImageState { present: host.docker.has_image(&image).await?, ..Default::default() };
+    host.pulls.with(|pulls| {
+        pulls.retain(|_, pull| !matches!(pull, Pull::Failed(at, _) if at.elapsed() > RETRY_AFTER));
+        match pulls.get(&image) {
+            _ if state.present => {}
+            Some(Pull::Going) => {}
+            Some(Pull::Failed(_, why)) => state.problem.clone_from(why),
+            None => {
+                pulls.insert(image.clone(), Pull::Going);
+                tokio::spawn(pull(host.clone(), image));
+            }
+        }
+    });
+    Ok(state)
+}
+
+async fn pull(host: Arc<Host>, image: String) {
+    let outcome = host.docker.pull(&image).await;
+    host.pulls.with(|pulls| match outcome {
+        Ok(()) => pulls.remove(&image),
+        Err(error) => pulls.insert(image, Pull::Failed(Instant::now(), error.to_string())),
+    });
+}
