@@ -3,9 +3,9 @@
 use std::ffi::OsStr;
 
 use rootnode_proto::labhost::{self, CheckStatus};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = CheckStatus))]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
@@ -14,7 +14,7 @@ pub enum Status {
     Fail,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Check {
     /// Stable, for programs to branch on.

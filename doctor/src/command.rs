@@ -37,7 +37,7 @@ impl Options {
 }
 
 /// The fixes come after the rows and start at the margin, so that they can be copied whole.
-fn table(checks: &[Check]) -> String {
+pub fn table(checks: &[Check]) -> String {
     let width = checks.iter().map(|check| check.id.len()).max().unwrap_or_default();
     let mut lines = Vec::new();
     for Check { id, status, detail, .. } in checks {

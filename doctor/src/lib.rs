@@ -8,4 +8,4 @@ mod check;
 mod command;
 
 pub use check::{Check, Status, quote};
-pub use command::Options;
+pub use command::{Options, table};
