@@ -4,6 +4,7 @@
 
 mod bad_input;
 mod chaos;
+mod cli;
 mod cohorts;
 mod containment;
 mod dev_stack;

@@ -1,0 +1,6 @@
+//! The `rootnode` CLI, run as an instructor runs it.
+
+mod cohorts;
+mod connection;
+mod desk;
+mod environments;
