@@ -4,3 +4,4 @@ mod cohorts;
 mod connection;
 mod desk;
 mod environments;
+mod guide;
