@@ -5,3 +5,4 @@ mod connection;
 mod desk;
 mod environments;
 mod guide;
+mod hosts;

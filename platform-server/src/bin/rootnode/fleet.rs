@@ -37,9 +37,9 @@ pub enum OrphanAction {
     Remove { host: String, lab: String },
 }
 
-const HOSTS: &[Column] = &[
+pub const HOSTS: &[Column] = &[
     ("HOST", |h| text(&h["lab_host_id"])),
-    ("ENABLED", |h| text(&h["enabled"])),
+    ("ENABLED", |h| if h["draining"] == true { "draining".into() } else { text(&h["enabled"]) }),
     ("REACHABLE", |h| text(&h["reachable"])),
     ("LABS", |h| format!("{}/{}", h["labs"], h["capacity"]["labs"])),
     ("WARM", |h| text(&h["warm"]["labs"])),

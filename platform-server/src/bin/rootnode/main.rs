@@ -9,6 +9,7 @@ mod doctor;
 mod environments;
 mod exit;
 mod fleet;
+mod hosts;
 mod pools;
 mod private_file;
 mod roster;
@@ -61,6 +62,9 @@ enum Command {
     Pools(pools::Options),
     #[command(flatten)]
     Fleet(fleet::Command),
+    /// Add a lab host, or take it out of service.
+    #[command(subcommand)]
+    Host(hosts::Command),
     /// Check the server and its lab hosts.
     Doctor(doctor::Options),
     /// Print a shell's completion script.
@@ -94,6 +98,7 @@ fn run(Cli { command, json, yes, actor }: Cli) -> anyhow::Result<()> {
         Command::Work(command) => command.run(&context(screen)?),
         Command::Pools(options) => options.run(&context(screen)?),
         Command::Fleet(command) => command.run(&context(screen)?),
+        Command::Host(command) => command.run(&context(screen)?),
         Command::Doctor(options) => options.run(&context(screen)?),
         Command::Completions { shell } => {
             let mut script = Vec::new();
