@@ -2,6 +2,7 @@ CREATE TABLE cohorts (
   name       TEXT PRIMARY KEY,
   template   TEXT NOT NULL,
   ends_at    TIMESTAMPTZ,
+  reset_key  TEXT,  -- the Idempotency-Key of its last reset
   created_at TIMESTAMPTZ NOT NULL DEFAULT now()
 );
 

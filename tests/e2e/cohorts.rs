@@ -87,7 +87,11 @@ fn a_cohort_is_declarative_and_has_an_outcome_for_each_student() {
     );
     assert_eq!(retried[0]["container_id"], first[0]["container_id"]);
 
-    api.send("POST", &format!("{CLASS}/reset"), "").expect(200);
+    for _ in 0..2 {
+        api.with("Idempotency-Key", "once").send("POST", &format!("{CLASS}/reset"), "").expect(200);
+        settled(&world);
+    }
+    assert_eq!(api.event_types(&retried[3])[3..], ["reset", "started"]);
     for (before, after) in retried.iter().zip(settled(&world).1) {
         assert!(
             before["routing_token"] == after["routing_token"]

@@ -195,7 +195,7 @@ pub async fn extend(
 }
 
 async fn ask(app: &App, name: &str, action: Action, headers: &Headers) -> Answer<Json<Cohort>> {
-    app.store.ask_cohort(name, action, &headers.caller().actor).await?;
+    app.store.ask_cohort(name, action, &headers.caller()).await?;
     acted_on(app, name).await
 }
 

@@ -11,7 +11,7 @@ use sqlx::PgConnection;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use super::{Action, Environment, Error, Result, Store, Wake, in_time, one, wake};
+use super::{Action, Caller, Environment, Error, Result, Store, Wake, in_time, one, wake};
 
 pub struct Roster<'a> {
     pub name: &'a str,
@@ -152,10 +152,18 @@ impl Store {
     }
 
     /// A retry is asked of the failed students, and anything else of all.
-    pub async fn ask_cohort(&self, name: &str, action: Action, actor: &str) -> Result<()> {
+    pub async fn ask_cohort(&self, name: &str, action: Action, caller: &Caller) -> Result<()> {
         in_time(async {
             let mut tx = self.pool.begin().await?;
             lock(&mut tx, name).await?;
+            if let (Action::Reset | Action::CleanReset, Some(key)) = (action, &caller.idempotency_key) {
+                let remember = sqlx::query(
+                    "UPDATE cohorts SET reset_key = $2 WHERE name = $1 AND reset_key IS DISTINCT FROM $2",
+                );
+                if remember.bind(name).bind(key).execute(&mut *tx).await?.rows_affected() == 0 {
+                    return Ok(());
+                }
+            }
             // A reset does not displace what is still to be done, but an end does.
             let mark = sqlx::query(
                 "UPDATE cohort_members m SET action = $2, actor = $3, code = NULL, detail = NULL,
@@ -165,7 +173,7 @@ impl Store {
                             WHEN $2 IN ('destroy', 'discard') THEN m.action IS DISTINCT FROM 'remove'
                             ELSE m.action IS NULL AND m.environment_id IS NOT NULL END",
             );
-            mark.bind(name).bind(action).bind(actor).execute(&mut *tx).await?;
+            mark.bind(name).bind(action).bind(&caller.actor).execute(&mut *tx).await?;
             wake::send(&mut tx, &[Wake::Cohorts]).await?;
             Ok(tx.commit().await?)
         })

@@ -178,7 +178,10 @@ impl Locked {
     async fn swap_dead_warm_lab(&mut self, failure: &Failure, policy: &Policy) -> Result<bool> {
         let lab = &self.lab;
         let claim = lab.first_generation;
-        if claim == 1 || lab.generation != claim || lab.settled_generation >= claim {
+        // Not for kept work that will not go in, which would use up the pool lab by lab.
+        let dead =
+            [code::CONTAINER_EXITED, code::LAB_LOST, code::PORT_SILENT].contains(&&*failure.code);
+        if !dead || claim == 1 || lab.generation != claim || lab.settled_generation >= claim {
             return Ok(false);
         }
         let untouched = sqlx::query_scalar(

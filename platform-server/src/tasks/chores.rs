@@ -120,6 +120,10 @@ pub async fn stage(
         Err(status) if status.code() == Code::ResourceExhausted => {
             Ok(Some(status.message().into()))
         }
+        // The host is heard, or its loop would have ended. Trying for ever would hold up its other labs.
+        Err(status) if status.code() == Code::Cancelled => {
+            Ok(Some("the student's kept work did not reach the host within 15 s".into()))
+        }
         Err(status) => Err(agent::explain(status)),
     }
 }
