@@ -217,3 +217,18 @@ fn after_a_reboot_no_lab_runs_unfiltered_and_resume_brings_each_back() {
     }
     wait_for_agreement(&world, "the reboot");
 }
+
+#[test]
+fn a_bridge_that_a_dying_dockerd_left_goes_with_its_lab() {
+    let world = World::new(&[]);
+    let (api, seams) = (&world.api, crate::faults::interpose(&world));
+    let held = seams.arm("POST */networks/create", crate::faults::Fault::HoldBefore);
+    let lab = api.no_wait().try_create("s", "lab").expect(202);
+    held.wait_until_fired();
+    let id = world.platform.sql("SELECT lab_id FROM labs");
+    world.host().machine.sh(&format!("ip link add rnl-{id} type bridge"));
+    held.release();
+    api.wait_for(&lab, "status", "running");
+    api.destroy(&lab).expect(200);
+    assert_eq!(world.host().objects().first(), None);
+}
