@@ -22,8 +22,8 @@ const CLOCK_SKEW: Duration = Duration::from_secs(60 * 60);
 
 /// A certificate with its private key, in PEM.
 pub struct Identity {
-    certificate: String,
-    key: String,
+    pub(crate) certificate: String,
+    pub(crate) key: String,
 }
 
 impl Identity {

@@ -4,8 +4,10 @@
 //! peer is. A host's certificate is good for serving only, and the others for dialling only.
 
 mod authority;
+mod bundle;
 mod role;
 pub mod tls;
 
 pub use authority::{Authority, Identity};
+pub use bundle::Bundle;
 pub use role::Role;

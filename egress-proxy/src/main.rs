@@ -16,7 +16,6 @@ mod upstream;
 
 use std::{process::ExitCode, sync::Arc};
 
-use clap::Parser;
 use nix::sys::resource::{Resource, getrlimit};
 use rootnode_service::LiveFile;
 
@@ -43,7 +42,7 @@ struct Proxy {
 }
 
 fn main() -> ExitCode {
-    rootnode_service::run(run(Options::parse()))
+    rootnode_service::run(run(rootnode_service::command_line()))
 }
 
 async fn run(options: Options) -> anyhow::Result<()> {
@@ -63,6 +62,7 @@ async fn run(options: Options) -> anyhow::Result<()> {
     let gateways = resolver::Gateways::reserve(options.listen)?;
     let socket = control::bind(&options.control_socket)?;
     tracing::info!("listening on {}; no lab is served until the agent lists it", options.listen);
+    rootnode_service::ready();
     tokio::select! {
         outcome = listeners.serve(proxy.clone()) => outcome,
         outcome = control::serve(socket, proxy, gateways) => outcome,

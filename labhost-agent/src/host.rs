@@ -104,7 +104,7 @@ impl Host {
     }
 }
 
-fn offer(settings: &Settings) -> anyhow::Result<HostInfo> {
+pub fn offer(settings: &Settings) -> anyhow::Result<HostInfo> {
     let memory = storage::memory_figure("MemTotal:").context("reading /proc/meminfo")?;
     Ok(HostInfo {
         host_id: settings.host_id.to_string(),

@@ -10,6 +10,7 @@ mod grpc;
 mod health;
 mod host;
 mod images;
+mod install;
 mod labs;
 mod outbox;
 mod roster;
@@ -33,17 +34,21 @@ enum Command {
     Serve(Settings),
     /// Check this machine, and say how to fix what is wrong. It changes nothing.
     Doctor(doctor::Command),
+    /// Check and install the bundle that `platform-server add-host` made for this host.
+    Install(install::Command),
 }
 
 fn main() -> ExitCode {
-    match Command::parse() {
+    match rootnode_service::command_line() {
         Command::Serve(settings) => rootnode_service::run(serve(settings)),
         Command::Doctor(command) => command.run(),
+        Command::Install(command) => rootnode_service::run(async { command.run() }),
     }
 }
 
 async fn serve(settings: Settings) -> anyhow::Result<()> {
     let listener = grpc::Listener::bind(&settings).await?;
     let host = Host::start(settings).await?;
+    rootnode_service::ready();
     grpc::serve(listener, host).await
 }

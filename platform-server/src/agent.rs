@@ -14,7 +14,7 @@ use tonic::transport::{self, Channel};
 const CONNECT_DEADLINE: Duration = Duration::from_secs(3);
 /// For any one call. A probe may itself take 10 s.
 const CALL_DEADLINE: Duration = Duration::from_secs(15);
-const DEFAULT_PORT: u16 = 7443;
+pub const DEFAULT_PORT: u16 = 7443;
 
 pub type Agent = LabHostClient<Channel>;
 

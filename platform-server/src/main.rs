@@ -1,6 +1,7 @@
 //! The platform's server. A request (`api`) writes intent to PostgreSQL (`store`) as `lifecycle`
 //! allows, and one loop for each host (`tasks`) carries it to that host's agent (`agent`).
 
+mod add_host;
 mod agent;
 mod api;
 mod archive;
@@ -33,13 +34,16 @@ enum Command {
     Doctor(doctor::Command),
     /// Open students' links, and carry their traffic to their labs.
     Gateway(gateway::Settings),
+    /// Register a lab host, and write the bundle that `labhost-agent install` takes.
+    AddHost(add_host::Command),
 }
 
 fn main() -> ExitCode {
-    match Command::parse() {
+    match rootnode_service::command_line() {
         Command::Serve(settings) => rootnode_service::run(serve(settings)),
         Command::Doctor(command) => command.run(),
         Command::Gateway(settings) => rootnode_service::run(gateway::run(settings)),
+        Command::AddHost(command) => rootnode_service::run(command.run()),
     }
 }
 
@@ -62,6 +66,7 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
     }
     let pki_dir = std::path::absolute(settings.config_dir.join("../pki"))?;
     tracing::info!("listening on {}", listener.local_addr()?);
+    rootnode_service::ready();
     tokio::select! {
         ended = tasks::run(store.clone(), policy.clone()) => ended,
         ended = api::serve(listener, api::App { pki_dir, store, policy, key }) => ended,

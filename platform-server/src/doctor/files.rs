@@ -52,10 +52,10 @@ pub fn policy(path: &Path) -> (Check, Option<Policy>) {
     }
 }
 
-pub fn seed(path: &Path) -> (Check, Vec<SeededHost>) {
+pub fn seed(path: &Path, database_has_hosts: bool) -> (Check, Vec<SeededHost>) {
     const ID: &str = "seed-file";
     match config::seeded_hosts(path) {
-        Ok(hosts) if hosts.is_empty() => {
+        Ok(hosts) if hosts.is_empty() && !database_has_hosts => {
             (Check::warn(ID, "it lists no host", edit(path, 1)), hosts)
         }
         Ok(hosts) => (guarded(ID, path, format!("{} host(s)", hosts.len())), hosts),

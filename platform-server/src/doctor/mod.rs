@@ -44,8 +44,8 @@ impl Command {
             policy.templates.get(name).context("--template names no template of the policy")
         });
         let canary = canary.transpose()?;
-        let (seed_check, seeded) = files::seed(&settings.seed_file());
         let (database_checks, stored) = database::checks(&settings.database_url).await;
+        let (seed_check, seeded) = files::seed(&settings.seed_file(), !stored.is_empty());
         let mut checks = vec![policy_check, seed_check, files::key(settings)];
         checks.extend(database_checks);
 

@@ -50,6 +50,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let gateway = Arc::new(Gateway { routes: Routes::new(store.clone(), limits), settings });
     let routes = &gateway.routes;
     tracing::info!("listening on {}", listener.address()?);
+    rootnode_service::ready();
     tokio::join!(
         listener.serve(gateway.clone()),
         routes.tidy(),

@@ -90,7 +90,7 @@ fn bad_files_are_named_by_key_and_line_and_mended() {
     assert_eq!(fs::read(world.platform.machine.dir.join("new dir/key")).unwrap().len(), 65);
 
     terminal.sh("echo 'hosts: []' >config/lab-hosts.seed.yaml");
-    terminal.report().expect("seed-file", "warn");
+    terminal.report().expect("seed-file", "pass");
     terminal.doctor = format!("{AS_NOBODY} {}", terminal.doctor);
     terminal.sh("chmod 600 config/resource-policy.yaml; export SERVER_USER=nobody");
     for id in ["policy-file", "api-key"] {

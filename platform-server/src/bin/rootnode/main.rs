@@ -79,7 +79,7 @@ struct Context {
 }
 
 fn main() -> ExitCode {
-    match run(Cli::parse()) {
+    match run(rootnode_service::command_line()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             terminal::note(format_args!("error: {error:#}"));
