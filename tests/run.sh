@@ -11,7 +11,7 @@ fi
 . tests/tools.sh
 
 cargo fmt --all --check
-shellcheck -x .ci/run deploy/*.sh tests/*.sh
+shellcheck -x .ci/run deploy/*.sh deploy/deb/*/{post,pre}* deploy/platform/rootnode-admin tests/*.sh
 cargo clippy --locked --workspace --all-targets -- -D warnings
 cargo build --locked --workspace --bins --tests
 # Tests mostly wait, so one more than the cores keeps them busy.

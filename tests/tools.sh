@@ -5,6 +5,7 @@
 . deploy/packages.sh
 need shellcheck:shellcheck dnsmasq:dnsmasq-base docker-registry:docker-registry squid:squid \
   mkfs.btrfs:btrfs-progs iptables:iptables openssl:openssl jq:jq chromium:chromium
+need dpkg-shlibdeps:dpkg-dev systemd-analyze:systemd docker-compose:docker-compose man:man-db
 
 tools=$(realpath -m "${CARGO_TARGET_DIR:-target}/tools")
 
