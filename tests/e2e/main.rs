@@ -15,6 +15,7 @@ mod faults;
 mod firewall;
 mod fleet;
 mod gateway;
+mod install;
 mod invariants;
 mod kept_work;
 mod lifecycle;

@@ -3,6 +3,7 @@
 //! `outside` holds the LAN's bridge, and plays the trusted LAN, the resolver and the internet.
 //! Unless a test says otherwise, the platform drops every connection that a lab host opens to it.
 
+mod bare;
 mod browser;
 mod gateway;
 mod lab_host;
@@ -16,6 +17,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+pub use bare::BareWorld;
 pub use browser::Browser;
 pub use gateway::{GATEWAY_PORT, GATEWAY_URL, Socket, Visitor, converse, lab_hostname};
 pub use lab_host::{Daemon, LabHost};
