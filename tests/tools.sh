@@ -4,7 +4,8 @@
 # shellcheck source=deploy/packages.sh
 . deploy/packages.sh
 need shellcheck:shellcheck dnsmasq:dnsmasq-base docker-registry:docker-registry squid:squid \
-  mkfs.btrfs:btrfs-progs iptables:iptables openssl:openssl jq:jq chromium:chromium
+  mkfs.btrfs:btrfs-progs iptables:iptables openssl:openssl jq:jq chromium:chromium \
+  '/usr/lib/python3*/ensurepip:python3-venv'
 need dpkg-shlibdeps:dpkg-dev systemd-analyze:systemd docker-compose:docker-compose man:man-db
 
 tools=$(realpath -m "${CARGO_TARGET_DIR:-target}/tools")
@@ -36,6 +37,28 @@ fetch_ttyd() {
 
 need_unpackaged grpcurl
 need_unpackaged ttyd
+
+# The package is unpacked and not installed, which would start its service.
+export PATH="$PATH:$tools/prometheus/usr/bin"
+if ! command -v prometheus >/dev/null || ! command -v promtool >/dev/null; then
+  echo "Unpacking prometheus into $tools/prometheus" >&2
+  mkdir -p "$tools/prometheus"
+  "${as_root[@]}" apt-get update -qq
+  (
+    cd "$tools/prometheus" || exit
+    # Newer releases have promtool in a package of its own.
+    mapfile -t packages < <(apt-cache pkgnames prom | grep -xE 'prometheus|promtool')
+    apt-get download -qq "${packages[@]}"
+    for package in ./*.deb; do dpkg-deb -x "$package" . && rm "$package"; done
+  ) >&2
+fi
+
+export PATH="$PATH:$tools/schemathesis/bin"
+if [ ! -x "$tools/schemathesis/bin/schemathesis" ]; then
+  echo "Installing schemathesis into $tools/schemathesis" >&2
+  python3 -m venv "$tools/schemathesis"
+  "$tools/schemathesis/bin/pip" install -q schemathesis==4.32.5 >&2
+fi
 
 # Cargo builds as you. What it then runs makes namespaces, and needs root.
 cargo_as_root() {

@@ -5,9 +5,11 @@
 
 mod authority;
 mod bundle;
+mod expiry;
 mod role;
 pub mod tls;
 
 pub use authority::{Authority, Identity};
 pub use bundle::Bundle;
+pub use expiry::expiry_of;
 pub use role::Role;

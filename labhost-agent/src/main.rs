@@ -12,6 +12,7 @@ mod host;
 mod images;
 mod install;
 mod labs;
+mod metrics;
 mod outbox;
 mod roster;
 mod settings;
@@ -49,6 +50,8 @@ fn main() -> ExitCode {
 async fn serve(settings: Settings) -> anyhow::Result<()> {
     let listener = grpc::Listener::bind(&settings).await?;
     let host = Host::start(settings).await?;
+    rootnode_service::monitor::start(host.settings.metrics_listen, metrics::Metrics(host.clone()))
+        .await?;
     rootnode_service::ready();
     grpc::serve(listener, host).await
 }

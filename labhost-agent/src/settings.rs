@@ -15,6 +15,9 @@ pub struct Settings {
     /// The address to serve gRPC on.
     #[arg(long, env = "ROOTNODE_AGENT_LISTEN", default_value = "0.0.0.0:7443")]
     pub listen: SocketAddr,
+    /// The address to serve /metrics, /livez and /readyz on, with no key. Off by default.
+    #[arg(long, env = "ROOTNODE_AGENT_METRICS_LISTEN")]
+    pub metrics_listen: Option<SocketAddr>,
     /// The directory with ca.crt, host-<id>.crt and host-<id>.key.
     #[arg(long, env = "ROOTNODE_PKI_DIR", default_value = "/etc/rootnode/pki")]
     pub pki_dir: PathBuf,

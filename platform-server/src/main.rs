@@ -8,7 +8,9 @@ mod archive;
 mod config;
 mod doctor;
 mod gateway;
+mod keys;
 mod lifecycle;
+mod metrics;
 mod placement;
 mod report;
 mod settings;
@@ -17,12 +19,10 @@ mod tasks;
 
 use std::process::ExitCode;
 
-use anyhow::Context;
 use clap::Parser;
-use rootnode_service::LiveFile;
-use tokio::net::TcpListener;
+use rootnode_service::{Listener, LiveFile, monitor};
 
-use crate::{config::Policy, settings::Settings, store::Store};
+use crate::{config::Policy, keys::Keyring, metrics::Metrics, settings::Settings, store::Store};
 
 /// Gives each student a disposable, contained lab.
 #[derive(Parser)]
@@ -51,10 +51,12 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
     let key = settings.key()?;
     let policy = LiveFile::open(settings.policy_file(), Policy::parse)?;
     let hosts = config::seeded_hosts(&settings.seed_file())?;
-    let listener = TcpListener::bind(settings.listen).await;
-    let listener = listener.with_context(|| format!("listening on {}", settings.listen))?;
+    let tls = settings.tls_cert.as_deref().zip(settings.tls_key.as_deref());
+    let listener = Listener::bind(settings.listen, tls, api::HEADER_DEADLINE).await?;
 
     let store = Store::new(&settings.database_url)?.linking_to(settings.gateway_url);
+    let metrics = Metrics::new(store.clone(), policy.clone(), settings.tls_cert.clone());
+    monitor::start(settings.metrics_listen, metrics.clone()).await?;
     store.migrate().await?;
     for host in hosts.chunks(1) {
         match store.seed_hosts(host).await {
@@ -65,10 +67,12 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
         }
     }
     let pki_dir = std::path::absolute(settings.config_dir.join("../pki"))?;
-    tracing::info!("listening on {}", listener.local_addr()?);
+    let keys = Keyring::follow(&key, store.clone());
+    metrics.mark_started();
+    tracing::info!("listening on {}", listener.address()?);
     rootnode_service::ready();
     tokio::select! {
         ended = tasks::run(store.clone(), policy.clone()) => ended,
-        ended = api::serve(listener, api::App { pki_dir, store, policy, key }) => ended,
+        ended = api::serve(listener, api::App { pki_dir, store, policy, keys, metrics }) => ended,
     }
 }

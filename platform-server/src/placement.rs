@@ -90,7 +90,7 @@ pub struct Host {
     problem: Option<String>,
     /// Warm labs, orphans and those being removed included.
     pub labs: i64,
-    orphans: i64,
+    pub orphans: i64,
     #[sqlx(json)]
     pub capacity: Room,
     /// By the labs that are to stay.
@@ -103,7 +103,7 @@ pub struct Host {
     #[serde(skip)]
     #[sqlx(json)]
     pub occupied: Room,
-    free_disk_mb: i64,
+    pub free_disk_mb: i64,
     /// The templates' images that it has.
     images: Vec<String>,
     /// Why another could not be pulled.
@@ -116,7 +116,7 @@ pub struct Host {
     #[serde(skip)]
     pub start_slots: i64,
     /// How often the agent found its firewall table changed, and put it back.
-    firewall_repairs: i64,
+    pub firewall_repairs: i64,
     last_firewall_repair_at: Option<DateTime<Utc>>,
 }
 

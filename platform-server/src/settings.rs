@@ -15,6 +15,15 @@ pub struct Settings {
     /// The address to serve the HTTP API on.
     #[arg(long, env = "ROOTNODE_LISTEN", default_value = "127.0.0.1:7080")]
     pub listen: SocketAddr,
+    /// The API's PEM certificate chain. Without it, plain HTTP is served.
+    #[arg(long, env = "ROOTNODE_TLS_CERT", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+    /// Its PEM private key. Both files are reloaded when they change.
+    #[arg(long, env = "ROOTNODE_TLS_KEY", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+    /// The address to serve /metrics, /livez and /readyz on, with no key. Off by default.
+    #[arg(long, env = "ROOTNODE_METRICS_LISTEN")]
+    pub metrics_listen: Option<SocketAddr>,
     /// The PostgreSQL database, as a postgres:// URL.
     #[arg(long, env = "DATABASE_URL", hide_env_values = true)]
     pub database_url: SecretString,

@@ -64,6 +64,14 @@ checked_id!(
     "a host id is 1 to 63 characters of a-z, 0-9 and inner hyphens"
 );
 
+checked_id!(
+    /// One call of the HTTP API, as logs and the audit trail name it.
+    RequestId,
+    |id: &str| (1..=128).contains(&id.len())
+        && id.bytes().all(|b| b.is_ascii_alphanumeric() || b"._:=-".contains(&b)),
+    "a request id is 1 to 128 letters, digits and ._:=-"
+);
+
 pub(crate) fn is_dns_label(text: &str) -> bool {
     (1..=63).contains(&text.len())
         && text.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')

@@ -7,7 +7,7 @@ pub mod ports;
 mod spec;
 pub mod tunnel;
 
-pub use ids::{HostId, InvalidId, LabId};
+pub use ids::{HostId, InvalidId, LabId, RequestId};
 pub use rootnode::{egress::v1 as egress, labhost::v1 as labhost};
 pub use spec::SpecError;
 

@@ -1,11 +1,12 @@
 //! A process's frame: logging, the runtime, signals and the exit status.
 
-use std::{env, io::IsTerminal, process::ExitCode};
+use std::process::ExitCode;
 
 use anyhow::Context;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::{filter::Targets, prelude::*};
+
+use crate::logging;
 
 /// Runs `program` until it ends or SIGTERM or SIGINT arrives, and prints its error if it has one.
 ///
@@ -15,20 +16,14 @@ pub fn run(program: impl Future<Output = anyhow::Result<()>>) -> ExitCode {
     match try_run(program) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            logging::fatal(&error);
             ExitCode::FAILURE
         }
     }
 }
 
 fn try_run(program: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
-    let filter = env::var("RUST_LOG").unwrap_or_else(|_| "info,sqlx=warn".into());
-    let filter: Targets = filter.parse().context("RUST_LOG is not a log filter")?;
-    let format = tracing_subscriber::fmt::layer()
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .with_target(false);
-    tracing_subscriber::registry().with(format).with(filter).init();
+    logging::start()?;
 
     // The usual soft limit of 1,024 open files is less than one class needs.
     let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;

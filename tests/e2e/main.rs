@@ -2,6 +2,8 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod api_keys;
+mod api_tls;
 mod bad_input;
 mod chaos;
 mod cli;
@@ -21,7 +23,9 @@ mod kept_work;
 mod lifecycle;
 mod limits;
 mod load;
+mod logs;
 mod manual;
+mod monitoring;
 mod mtls;
 mod packets;
 mod pools;
@@ -30,3 +34,4 @@ mod recovery;
 mod registry;
 mod round_trip;
 mod sample;
+mod schemathesis;

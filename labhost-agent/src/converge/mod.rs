@@ -11,7 +11,7 @@ use std::{sync::Arc, time::Duration};
 
 use rootnode_proto::{LabId, code, labhost::Failure};
 pub use supervise::report_oom_kills;
-use tracing::Instrument;
+use tracing::{Instrument, Span};
 
 use crate::{
     docker::{Container, Exit},
@@ -56,10 +56,14 @@ async fn run(host: Arc<Host>, id: LabId) {
     let mut retry = FIRST_RETRY;
     while let Some(record) = host.labs.record(&id).filter(|record| record.removed_at.is_none()) {
         let lab = Lab { host: &host, record, signals: &signals };
-        match lab.step().await {
+        // A lab that is ready has served its request, and what befalls it later is no part of that.
+        let request = lab.record.request_id().filter(|_| !lab.record.is_ready());
+        let span =
+            request.map_or_else(Span::none, |id| tracing::info_span!("request", request_id = id));
+        match lab.step().instrument(span.clone()).await {
             Ok(()) => retry = FIRST_RETRY,
             Err(error) => {
-                tracing::warn!("will try again: {error:#}");
+                span.in_scope(|| tracing::warn!("will try again: {error:#}"));
                 let _ = tokio::time::timeout(retry, lab.superseded()).await;
                 retry = LONGEST_RETRY.min(retry * 2);
             }

@@ -106,7 +106,11 @@ impl Labs {
             accepted.rejected.extend(outcome.err().map(|reason| Rejection { lab_id, reason }));
         }
         if !changed.is_empty() {
-            self.commit(&ledger, changed.into_values().collect()).await?;
+            self.commit(&ledger, changed.values().cloned().collect()).await?;
+        }
+        for (lab, record) in &changed {
+            let (generation, request_id) = (record.generation, record.request_id());
+            tracing::info!(%lab, generation, goal = ?record.goal, request_id, "accepted");
         }
         Ok(accepted)
     }

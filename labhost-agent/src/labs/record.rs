@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::SystemTime};
 
 use rootnode_proto::{
-    LabId,
+    LabId, RequestId,
     labhost::{Failure, LabSpec, Target, WantedLab},
 };
 use serde::{Deserialize, Serialize};
@@ -37,6 +37,8 @@ pub struct Record {
     pub failure: Option<Failure>,
     /// Makes the record a tombstone, which keeps a late create from reviving the lab.
     pub removed_at: Option<SystemTime>,
+    /// The API request that asked for this generation.
+    pub request_id: Option<RequestId>,
 }
 
 impl Record {
@@ -52,6 +54,7 @@ impl Record {
             ready_generation: 0,
             failure: None,
             removed_at: None,
+            request_id: None,
         }
     }
 
@@ -59,6 +62,10 @@ impl Record {
     /// only stops it.
     pub fn was_used(&self) -> bool {
         self.ready_generation > 0 || self.generation == 0
+    }
+
+    pub fn request_id(&self) -> Option<&str> {
+        self.request_id.as_ref().map(RequestId::as_str)
     }
 
     /// It has started in this generation, whatever became of it since.
@@ -101,7 +108,8 @@ impl Record {
         }
         let generation = wanted.generation;
         let ready_generation = self.ready_generation.max(wanted.ready_generation);
-        let next = Self { generation, goal, spec, ready_generation, ..self.clone() };
+        let request_id = wanted.request_id.parse().ok();
+        let next = Self { generation, goal, spec, ready_generation, request_id, ..self.clone() };
         // A failure stands too, so that a claim of a lab that has just died hears of it.
         if self.is_ready() && next.is_ready() {
             return Ok(next);

@@ -121,13 +121,13 @@ impl<S: Send + Sync> FromRequestParts<S> for Id {
 #[into_params(parameter_in = Header)]
 pub struct Headers {
     /// Who asks, for the audit trail, such as `instructor:42`. The default is `system`.
-    #[param(rename = "X-Actor", nullable = false)]
+    #[param(rename = "X-Actor", nullable = false, min_length = 1, max_length = 256)]
     actor: Option<String>,
     /// Makes a create or reset safe to repeat for 7 days. Other operations are safe without it.
-    #[param(rename = "Idempotency-Key", nullable = false)]
+    #[param(rename = "Idempotency-Key", nullable = false, min_length = 1, max_length = 256)]
     idempotency_key: Option<String>,
     /// `respond-async` answers 202 as soon as the request is recorded.
-    #[param(rename = "Prefer", nullable = false)]
+    #[param(rename = "Prefer", nullable = false, min_length = 1, max_length = 256)]
     prefer: Option<String>,
 }
 

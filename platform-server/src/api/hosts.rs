@@ -1,7 +1,7 @@
 //! Adding hosts and taking them out of service. Each change holds on every server within a second.
 
 use axum::{
-    Json,
+    Extension, Json,
     extract::{FromRequestParts, Path, State},
     http::{StatusCode, request::Parts},
 };
@@ -14,7 +14,11 @@ use super::{
     Answer, App, Problem, Shared,
     extract::{Body, Headers, Query, Text},
 };
-use crate::{config::SeededHost, placement::Host, store::Error};
+use crate::{
+    config::SeededHost,
+    placement::Host,
+    store::{Error, Origin},
+};
 
 #[derive(IntoParams)]
 #[into_params(names("id"), parameter_in = Path)]
@@ -146,10 +150,11 @@ pub async fn write_off(
     State(app): Shared,
     Id(id): Id,
     headers: Headers,
+    Extension(origin): Extension<Origin>,
     Query(WriteOffOptions { force }): Query<WriteOffOptions>,
 ) -> Answer<StatusCode> {
     // In a task, so that a caller who hangs up leaves no lab behind on a removed host.
-    let write_off = tokio::spawn(async move {
+    let write_off = tokio::spawn(origin.causes(async move {
         app.store
             .remove_host(id.as_str(), |host| {
                 (host.reachable && !force).then_some(Error::HostAnswers)
@@ -157,7 +162,7 @@ pub async fn write_off(
             .await?;
         tracing::warn!(host = %id, "writing off a host");
         app.store.write_off_labs(id.as_str(), &headers.caller().actor).await
-    });
+    }));
     write_off.await.unwrap_or_else(|panic| std::panic::resume_unwind(panic.into_panic()))?;
     Ok(StatusCode::NO_CONTENT)
 }

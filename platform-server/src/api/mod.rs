@@ -1,5 +1,7 @@
-//! The HTTP API: routes, the key check, and the OpenAPI document made from them.
+//! The HTTP API: routes, and the OpenAPI document made from them. A request gets its id
+//! (`trace`), shows its key (`access`), and then reaches its route.
 
+mod access;
 mod cohorts;
 mod diagnose;
 mod doctor;
@@ -8,9 +10,11 @@ mod extract;
 mod fleet;
 mod hosts;
 mod idle;
+mod keys;
 mod operations;
 mod problem;
 mod token;
+mod trace;
 mod wait;
 mod work;
 
@@ -18,20 +22,14 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{
     Router,
-    extract::{DefaultBodyLimit, Request, State},
+    extract::{DefaultBodyLimit, State},
     http::{StatusCode, header},
-    middleware::{self, Next},
-    response::{IntoResponse, Response},
+    middleware,
+    response::Response,
     routing::get,
 };
-use hyper_util::{
-    rt::{TokioIo, TokioTimer},
-    service::TowerToHyperService,
-};
-use rootnode_service::LiveFile;
-use secrecy::{ExposeSecret, SecretString};
-use subtle::ConstantTimeEq;
-use tokio::net::TcpListener;
+use hyper_util::service::TowerToHyperService;
+use rootnode_service::{Listener, LiveFile};
 use utoipa::openapi::{
     Components, Info, OpenApi, Paths,
     security::{ApiKey, ApiKeyValue, SecurityRequirement, SecurityScheme},
@@ -42,35 +40,29 @@ use utoipa_axum::{
 };
 
 pub use self::problem::Problem;
-use crate::{config::Policy, store::Store};
+use crate::{config::Policy, keys::Keyring, metrics::Metrics, store::Store};
 
 const KEY_HEADER: &str = "X-Provisioner-Key";
 /// The largest real body is a few hundred bytes.
 const MAX_BODY_BYTES: usize = 64 * 1024;
 /// Also how long a connection may idle between requests.
-const HEADER_DEADLINE: Duration = Duration::from_secs(120);
+pub const HEADER_DEADLINE: Duration = Duration::from_secs(120);
 
 pub struct App {
     /// Where the first host's certificate files are looked for.
     pub pki_dir: std::path::PathBuf,
     pub store: Store,
     pub policy: LiveFile<Policy>,
-    pub key: SecretString,
+    pub keys: Arc<Keyring>,
+    pub metrics: Metrics,
 }
 
 type Shared = State<Arc<App>>;
 type Answer<T = Response> = Result<T, Problem>;
 
-pub async fn serve(listener: TcpListener, app: App) -> anyhow::Result<()> {
-    let service = TowerToHyperService::new(router(Arc::new(app))?);
-    let mut http = hyper::server::conn::http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(HEADER_DEADLINE);
-    let mut listener = listener;
-    loop {
-        let (stream, _) = axum::serve::Listener::accept(&mut listener).await;
-        let _ = stream.set_nodelay(true);
-        tokio::spawn(http.serve_connection(TokioIo::new(stream), service.clone()));
-    }
+pub async fn serve(listener: Listener, app: App) -> anyhow::Result<()> {
+    listener.serve(TowerToHyperService::new(router(Arc::new(app))?)).await;
+    Ok(())
 }
 
 fn router(app: Arc<App>) -> anyhow::Result<Router> {
@@ -93,6 +85,9 @@ fn router(app: Arc<App>) -> anyhow::Result<Router> {
         .routes(routes!(cohorts::retry))
         .routes(routes!(cohorts::reset))
         .routes(routes!(cohorts::extend))
+        .routes(routes!(keys::create, keys::list))
+        .routes(routes!(keys::rotate))
+        .routes(routes!(keys::revoke))
         .routes(routes!(work::list))
         .routes(routes!(work::download, work::delete))
         .routes(routes!(fleet::pools))
@@ -108,7 +103,8 @@ fn router(app: Arc<App>) -> anyhow::Result<Router> {
         .routes(routes!(fleet::remove_orphan))
         .routes(routes!(fleet::egress))
         .split_for_parts();
-    let document = axum::body::Bytes::from(problem::document_errors(document).to_json()?);
+    let document = access::document_roles(problem::document_errors(document));
+    let document = axum::body::Bytes::from(document.to_json()?);
     let document = async move || ([(header::CONTENT_TYPE, "application/json")], document);
     Ok(router
         .route("/openapi.json", get(document))
@@ -124,7 +120,8 @@ fn router(app: Arc<App>) -> anyhow::Result<Router> {
             Problem::new(StatusCode::METHOD_NOT_ALLOWED, "METHOD_NOT_ALLOWED", detail)
         })
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
-        .layer(middleware::from_fn_with_state(app.clone(), require_key))
+        .layer(middleware::from_fn_with_state(app.clone(), access::guard))
+        .layer(middleware::from_fn_with_state(app.clone(), trace::follow))
         .with_state(app))
 }
 
@@ -135,16 +132,4 @@ fn preamble() -> OpenApi {
     document.components.get_or_insert_with(Components::new).add_security_scheme("key", scheme);
     document.security = Some(vec![SecurityRequirement::new("key", [""; 0])]);
     document
-}
-
-async fn require_key(State(app): Shared, request: Request, next: Next) -> Response {
-    let given = request.headers().get(KEY_HEADER).map(|key| key.as_bytes()).unwrap_or_default();
-    // Compares the key with itself when the lengths differ, so that the time tells neither.
-    let key = app.key.expose_secret().as_bytes();
-    let same_length = given.len().ct_eq(&key.len());
-    if (key.ct_eq(if same_length.into() { given } else { key }) & same_length).into() {
-        return next.run(request).await;
-    }
-    let detail = format!("Send the server's API key in the {KEY_HEADER} header.");
-    Problem::new(StatusCode::UNAUTHORIZED, "UNAUTHORIZED", detail).into_response()
 }

@@ -37,7 +37,9 @@ pub async fn answer(gateway: &Gateway, request: Request) -> Response {
         Some(Site::Links) => (open_link(gateway, request.uri().path()).await, None),
         Some(Site::Lab(id)) => (visit(gateway, id, request).await, Some(id)),
     };
-    answer.unwrap_or_else(|page| page.render(html, environment))
+    let answer = answer.map_err(|page| page.render(html, environment));
+    gateway.answers.count(answer.as_ref().err().map(Response::status));
+    answer.unwrap_or_else(|page| page)
 }
 
 fn host(headers: &HeaderMap) -> Option<&str> {

@@ -1,6 +1,6 @@
 //! The gateway: a student's link opens their lab, and only theirs.
 //!
-//! A request is accepted (`listener`), admitted or turned away (`entry`, by `credentials` and
+//! A request is admitted or turned away (`entry`, by `credentials` and
 //! `origin`), cleaned (`headers`) and passed on (`proxy`, `websocket`) over a connection (`lab`)
 //! through the lab's agent (`tunnel`). `routes` follows PostgreSQL, and `activity` writes to it.
 //! Labs and agents are hostile. No path, query or header is ever logged.
@@ -11,7 +11,7 @@ mod entry;
 mod frames;
 mod headers;
 mod lab;
-mod listener;
+mod metrics;
 mod origin;
 mod pages;
 mod proxy;
@@ -20,23 +20,30 @@ mod settings;
 mod tunnel;
 mod websocket;
 
-use std::sync::Arc;
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::Context;
+use rootnode_service::{Listener, monitor};
 pub use settings::Settings;
 
-use self::{listener::Listener, routes::Routes};
+use self::routes::Routes;
 use crate::{store::Store, tasks::repeat};
+
+/// Also how long a connection may idle. It outlasts the 60 s of common front proxies, which must
+/// be the ones to close.
+const HEADER_DEADLINE: Duration = Duration::from_secs(75);
 
 struct Gateway {
     settings: Settings,
     routes: Routes,
+    answers: metrics::Answers,
 }
 
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let limits = settings.lab_limits();
     limits.identity.client().context("`rootnode-certs gateway` makes the gateway's certificate")?;
-    let listener = Listener::bind(&settings).await?;
+    let tls = settings.tls_cert.as_deref().zip(settings.tls_key.as_deref());
+    let listener = Listener::bind(settings.listen, tls, HEADER_DEADLINE).await?;
     let store = Store::new(&settings.database_url)?;
     store.routes(&[]).await.context(
         "looking up routes, which needs a migrated database and the grant in docs/gateway.md",
@@ -47,12 +54,20 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         );
     }
 
-    let gateway = Arc::new(Gateway { routes: Routes::new(store.clone(), limits), settings });
+    let routes = Routes::new(store.clone(), limits);
+    let gateway = Arc::new(Gateway { routes, settings, answers: Default::default() });
+    let monitored = metrics::Metrics { gateway: gateway.clone(), store: store.clone() };
+    monitor::start(gateway.settings.metrics_listen, monitored).await?;
+    let shared = gateway.clone();
+    let service = hyper::service::service_fn(move |request| {
+        let gateway = shared.clone();
+        async move { Ok::<_, Infallible>(entry::answer(&gateway, request).await) }
+    });
     let routes = &gateway.routes;
     tracing::info!("listening on {}", listener.address()?);
     rootnode_service::ready();
     tokio::join!(
-        listener.serve(gateway.clone()),
+        listener.buffering(lab::BUFFER_BYTES).serve(service),
         routes.tidy(),
         repeat("notifications", || async { Ok(store.listen().await?) }),
         repeat("following routes", || routes.follow()),

@@ -14,6 +14,9 @@ pub struct Settings {
     /// The address to serve students on.
     #[arg(long, env = "ROOTNODE_GATEWAY_LISTEN", default_value = "127.0.0.1:7081")]
     pub listen: SocketAddr,
+    /// The address to serve /metrics, /livez and /readyz on, with no key. Off by default.
+    #[arg(long, env = "ROOTNODE_GATEWAY_METRICS_LISTEN")]
+    pub metrics_listen: Option<SocketAddr>,
     /// The address in students' links, such as https://labs.example.org. Labs are one label below.
     #[arg(long, env = "ROOTNODE_GATEWAY_URL")]
     pub gateway_url: GatewayUrl,

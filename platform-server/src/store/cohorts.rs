@@ -11,7 +11,7 @@ use sqlx::PgConnection;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use super::{Action, Caller, Environment, Error, Result, Store, Wake, in_time, one, wake};
+use super::{Action, Caller, Environment, Error, Origin, Result, Store, Wake, in_time, one, wake};
 
 pub struct Roster<'a> {
     pub name: &'a str,
@@ -108,23 +108,26 @@ impl Store {
                    WHERE cohort = $1 AND student_id NOT IN (SELECT student_id FROM listed)
                      AND NOT $4 AND action IS DISTINCT FROM 'remove'),
                  doomed AS (
-                   UPDATE cohort_members SET action = 'remove', actor = $3, asked_at = now(), not_before = now()
+                   UPDATE cohort_members SET action = 'remove', actor = $3, asked_at = now(), not_before = now(),
+                     key_name = $5, request_id = $6
                    WHERE cohort = $1 AND student_id NOT IN (SELECT student_id FROM listed) AND $4),
                  freed AS (
                    UPDATE environments
                    SET cohort = CASE WHEN student_id IN (SELECT student_id FROM listed) THEN cohort END
                    WHERE cohort = $1 AND status <> 'destroyed')
-                 INSERT INTO cohort_members AS m (cohort, student_id, position, action, actor)
-                 SELECT $1, student_id, position, 'create', $3 FROM listed
+                 INSERT INTO cohort_members AS m (cohort, student_id, position, action, actor, key_name, request_id)
+                 SELECT $1, student_id, position, 'create', $3, $5, $6 FROM listed
                  ON CONFLICT (cohort, student_id) DO UPDATE
                  SET position = EXCLUDED.position, code = NULL, detail = NULL, asked_at = now(), not_before = now(),
-                     actor = $3, action = CASE WHEN m.action IN ('retry', 'reset', 'clean_reset') THEN m.action
+                     actor = $3, key_name = $5, request_id = $6,
+                     action = CASE WHEN m.action IN ('retry', 'reset', 'clean_reset') THEN m.action
                        WHEN NOT EXISTS (SELECT FROM environments e WHERE e.environment_id = m.environment_id
                                           AND e.cohort = $1 AND e.status NOT IN ('destroying', 'destroyed'))
                        THEN 'create' END",
             );
             let members = members.bind(name).bind(&roster.student_ids).bind(actor);
-            members.bind(roster.destroy_removed).execute(&mut *tx).await?;
+            let members = members.bind(roster.destroy_removed);
+            members.bind(Origin::key_name()).bind(Origin::request_id()).execute(&mut *tx).await?;
             wake::send(&mut tx, &[Wake::Cohorts]).await?;
             Ok(tx.commit().await?)
         })
@@ -167,13 +170,14 @@ impl Store {
             // A reset does not displace what is still to be done, but an end does.
             let mark = sqlx::query(
                 "UPDATE cohort_members m SET action = $2, actor = $3, code = NULL, detail = NULL,
-                   asked_at = now(), not_before = now()
+                   asked_at = now(), not_before = now(), key_name = $4, request_id = $5
                  FROM member_states s WHERE m.cohort = $1 AND (s.cohort, s.student_id) = (m.cohort, m.student_id)
                    AND CASE WHEN $2 = 'retry' THEN s.state = 'failed'
                             WHEN $2 IN ('destroy', 'discard') THEN m.action IS DISTINCT FROM 'remove'
                             ELSE m.action IS NULL AND m.environment_id IS NOT NULL END",
             );
-            mark.bind(name).bind(action).bind(&caller.actor).execute(&mut *tx).await?;
+            let mark = mark.bind(name).bind(action).bind(&caller.actor);
+            mark.bind(Origin::key_name()).bind(Origin::request_id()).execute(&mut *tx).await?;
             wake::send(&mut tx, &[Wake::Cohorts]).await?;
             Ok(tx.commit().await?)
         })
@@ -195,10 +199,12 @@ impl Store {
                    UPDATE environments SET extended_until = GREATEST(extended_until, now() + make_interval(secs => $2))
                    WHERE cohort = $1 AND status NOT IN ('destroying', 'destroyed')
                    RETURNING environment_id, extended_until)
-                 INSERT INTO environment_events (environment_id, event_type, actor, detail)
-                 SELECT environment_id, 'extended', $3, jsonb_build_object('until', extended_until) FROM extended",
+                 INSERT INTO environment_events (environment_id, event_type, actor, detail, key_name, request_id)
+                 SELECT environment_id, 'extended', $3, jsonb_build_object('until', extended_until), $4, $5
+                 FROM extended",
             );
-            each.bind(name).bind(duration.as_secs_f64()).bind(actor).execute(&mut *tx).await?;
+            let each = each.bind(name).bind(duration.as_secs_f64()).bind(actor);
+            each.bind(Origin::key_name()).bind(Origin::request_id()).execute(&mut *tx).await?;
             Ok(tx.commit().await?)
         })
         .await

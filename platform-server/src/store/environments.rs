@@ -31,7 +31,8 @@ pub struct Environment {
     student_id: String,
     lab_host_id: String,
     pub status: Status,
-    /// A secret that stays the same across resets.
+    /// A secret that stays the same across resets. Null for a `read` key.
+    #[schema(value_type = Option<String>, required)]
     routing_token: String,
     container_id: Option<String>,
     container_name: Option<String>,
@@ -62,7 +63,7 @@ pub struct Environment {
     error_code: Option<String>,
     /// How `storage_limit_mb` is held: `quota` or `watchdog`.
     storage_enforcement: Option<String>,
-    /// The student's link. Null without a gateway.
+    /// The student's link. Null without a gateway, and for a `read` key.
     #[sqlx(skip)]
     url: Option<String>,
 }
@@ -72,7 +73,12 @@ pub struct Event {
     pub id: i64,
     environment_id: Uuid,
     event_type: String,
+    /// What the caller said in `X-Actor`.
     actor: String,
+    /// The API key of the request that wrote it. Null for what the platform did by itself.
+    key_name: Option<String>,
+    /// That request's `X-Request-Id`.
+    request_id: Option<String>,
     /// Has `to`, and but for the first event `from`, when the status changed.
     #[schema(value_type = Option<Object>)]
     detail: Option<serde_json::Value>,

@@ -173,31 +173,34 @@ impl Store {
 
     /// The wanted states that the host has not acknowledged, oldest lab first.
     pub async fn unsent(&self, host: &str) -> Result<Vec<WantedLab>> {
-        type Row = (String, i64, Goal, Option<Json<LabSpec>>, i64, bool);
+        type Row = (String, i64, Goal, Option<Json<LabSpec>>, i64, bool, Option<String>);
         let query = sqlx::query_as(
             "(SELECT lab_id, generation, goal, CASE WHEN goal <> 'absent' THEN spec END, ready_generation,
-                     work_version IS NOT NULL AND generation = first_generation AND ready_generation < generation
+                     work_version IS NOT NULL AND generation = first_generation AND ready_generation < generation,
+                     request_id
               FROM labs WHERE lab_host_id = $1 AND released_at IS NULL AND sent_generation < generation
                 AND (admitted OR goal = 'absent')
               ORDER BY created_at LIMIT $2)
              UNION ALL
-             (SELECT lab_id, remove_generation, 'absent', NULL, 0, false
+             (SELECT lab_id, remove_generation, 'absent', NULL, 0, false, remove_request_id
               FROM orphans WHERE lab_host_id = $1 AND generation < remove_generation LIMIT $2)",
         );
         let rows: Vec<Row> = one(query.bind(host).bind(BATCH).fetch_all(&self.pool)).await?;
-        let wanted = |(lab_id, generation, goal, spec, ready_generation, restore): Row| WantedLab {
-            lab_id,
-            generation: generation.unsigned_abs(),
-            target: match goal {
-                Goal::Running => Target::Running,
-                Goal::Stopped => Target::Stopped,
-                Goal::Absent => Target::Absent,
-            }
-            .into(),
-            spec: spec.map(|Json(spec)| spec),
-            ready_generation: ready_generation.unsigned_abs(),
-            restore,
-        };
+        let wanted =
+            |(lab_id, generation, goal, spec, ready_generation, restore, request): Row| WantedLab {
+                lab_id,
+                generation: generation.unsigned_abs(),
+                target: match goal {
+                    Goal::Running => Target::Running,
+                    Goal::Stopped => Target::Stopped,
+                    Goal::Absent => Target::Absent,
+                }
+                .into(),
+                spec: spec.map(|Json(spec)| spec),
+                ready_generation: ready_generation.unsigned_abs(),
+                restore,
+                request_id: request.unwrap_or_default(),
+            };
         Ok(rows.into_iter().map(wanted).collect())
     }
 

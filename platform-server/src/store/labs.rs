@@ -4,7 +4,7 @@ use rootnode_proto::{LabId, labhost::Phase};
 use sqlx::PgConnection;
 use uuid::Uuid;
 
-use super::Result;
+use super::{Origin, Result};
 use crate::{lifecycle::Goal, placement::Room, report::Facts};
 
 /// A statement that yields [`Lab`]s, with their columns between its two halves.
@@ -70,13 +70,19 @@ impl Lab {
         saving: bool,
     ) -> Result<()> {
         (self.goal, self.saving, self.generation) = (goal, saving, self.generation + 1);
-        sqlx::query("UPDATE labs SET goal = $2, saving = $3, generation = $4 WHERE lab_id = $1")
-            .bind(self.lab_id.as_str())
-            .bind(goal)
-            .bind(saving)
-            .bind(self.generation)
-            .execute(connection)
-            .await?;
+        // What follows a save still serves the request that asked for it.
+        sqlx::query(
+            "UPDATE labs SET goal = $2, saving = $3, generation = $4,
+               request_id = COALESCE($5, CASE WHEN saving THEN request_id END)
+             WHERE lab_id = $1",
+        )
+        .bind(self.lab_id.as_str())
+        .bind(goal)
+        .bind(saving)
+        .bind(self.generation)
+        .bind(Origin::request_id())
+        .execute(connection)
+        .await?;
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use sqlx::{Postgres, Transaction, types::Json};
 use uuid::Uuid;
 
-use super::{Error, Result, Wake, idle, labs::Lab, supply::Order, wake};
+use super::{Error, Origin, Result, Wake, idle, labs::Lab, supply::Order, wake};
 use crate::{
     config::Policy,
     lifecycle::{self, Goal, Progress, Status, Step},
@@ -144,7 +144,11 @@ impl Locked {
     pub async fn hand_over(&mut self, policy: &Policy) -> Result<()> {
         let (old, generation) = (self.lab.lab_id.clone(), self.lab.generation);
         self.replace_lab(policy).await?;
-        sqlx::query("UPDATE labs SET successor = $2, successor_generation = $3 WHERE lab_id = $1")
+        sqlx::query(
+            "WITH old AS (UPDATE labs SET successor = $2, successor_generation = $3 WHERE lab_id = $1
+                          RETURNING request_id)
+             UPDATE labs SET request_id = old.request_id FROM old WHERE lab_id = $2",
+        )
             .bind(old.as_str())
             .bind(self.lab.lab_id.as_str())
             .bind(generation)
@@ -201,8 +205,9 @@ impl Locked {
     async fn write_row(&mut self) -> Result<()> {
         sqlx::query(
             "WITH events AS (
-               INSERT INTO environment_events (environment_id, event_type, actor, detail, created_at)
-               SELECT $1, event_type, actor, detail, clock_timestamp()
+               INSERT INTO environment_events (environment_id, event_type, actor, detail, created_at,
+                                               key_name, request_id)
+               SELECT $1, event_type, actor, detail, clock_timestamp(), $8, $9
                FROM jsonb_to_recordset($6) AS e (event_type text, actor text, detail jsonb))
              UPDATE environments e SET
                status = $2, lab_id = l.lab_id, lab_host_id = l.lab_host_id,
@@ -230,6 +235,8 @@ impl Locked {
         .bind(self.lab.lab_id.network_name())
         .bind(Json(&self.events))
         .bind(self.active)
+        .bind(Origin::key_name())
+        .bind(Origin::request_id())
         .execute(&mut *self.tx)
         .await?;
         Ok(())

@@ -3,7 +3,7 @@
 use uuid::Uuid;
 
 use super::{
-    Caller, Error, NewEnvironment, Result, Store, create, in_time,
+    Caller, Error, NewEnvironment, Origin, Result, Store, create, in_time,
     locked::{Locked, Tx},
     one,
 };
@@ -32,6 +32,8 @@ struct Task {
     environment_id: Option<Uuid>,
     action: Action,
     actor: String,
+    #[sqlx(flatten)]
+    origin: Origin,
     /// What stands in the way may be waited for a little longer.
     recent: bool,
 }
@@ -50,7 +52,8 @@ impl Store {
             Ok(task.map(|task| (task, tx)))
         };
         let Some((task, tx)) = in_time(next).await? else { return Ok(false) };
-        let refusal = match in_time(task.carry_out(tx, policy)).await {
+        let work = task.origin.clone().causes(task.carry_out(tx, policy));
+        let refusal = match in_time(work).await {
             Ok(()) => return Ok(true),
             Err(error @ Error::Database(_)) => return Err(error),
             Err(refusal) => refusal,

@@ -3,6 +3,7 @@
 //! An environment's row is locked before any of its labs is touched. That orders everything that
 //! happens to one environment, across all servers.
 
+mod census;
 mod cohorts;
 mod create;
 mod egress;
@@ -13,11 +14,13 @@ mod gateway;
 mod hosts;
 mod idle;
 mod inspect;
+mod keys;
 mod labs;
 mod lease;
 mod locked;
 mod members;
 mod observe;
+mod origin;
 mod orphans;
 mod outcome;
 mod pools;
@@ -36,8 +39,10 @@ pub use environments::{Environment, Event, Filter};
 pub use error::{Error, Result};
 pub use gateway::Route;
 pub use inspect::Migrations;
+pub use keys::{Key, KeySecret, Role};
 pub use lease::Leases;
 pub use members::Action;
+pub use origin::Origin;
 pub use orphans::Orphan;
 pub use outcome::{Outcome, Ticket};
 pub use pools::Pool;

@@ -7,7 +7,7 @@ use sqlx::PgConnection;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use super::{Result, Store, Wake, in_time, one, wake};
+use super::{Origin, Result, Store, Wake, in_time, one, wake};
 use crate::report::Report;
 
 /// More than a host can run. It bounds what a lying one can make us store.
@@ -66,10 +66,11 @@ impl Store {
         in_time(async {
             let mut tx = self.pool.begin().await?;
             let marked = sqlx::query(
-                "UPDATE orphans SET remove_generation = generation + 1
+                "UPDATE orphans SET remove_generation = generation + 1, remove_request_id = $3
                  WHERE lab_host_id = $1 AND lab_id = $2",
             );
-            let exists = marked.bind(host).bind(lab).execute(&mut *tx).await?.rows_affected() > 0;
+            let marked = marked.bind(host).bind(lab).bind(Origin::request_id());
+            let exists = marked.execute(&mut *tx).await?.rows_affected() > 0;
             wake::send(&mut tx, &[Wake::Host(host.into())]).await?;
             tx.commit().await?;
             Ok(exists)

@@ -22,14 +22,14 @@ pub struct Pool {
     #[sqlx(skip)]
     default: bool,
     /// How many warm labs the template asks for.
-    warm: i64,
-    ready: i64,
-    starting: i64,
+    pub warm: i64,
+    pub ready: i64,
+    pub starting: i64,
     /// How many more students' labs of this template fit the fleet now, the warm ones included.
     #[sqlx(skip)]
     pub room: i64,
     /// Warm labs that failed in a row.
-    failures: i32,
+    pub failures: i32,
     last_error: Option<String>,
     /// The pool starts no lab before this.
     retry_at: Option<DateTime<Utc>>,

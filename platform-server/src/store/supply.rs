@@ -8,7 +8,7 @@ use sqlx::{PgConnection, types::Json};
 use uuid::Uuid;
 
 use super::{
-    Error, Result, Store, Wake, hosts, in_time,
+    Error, Origin, Result, Store, Wake, hosts, in_time,
     labs::{Lab, yielding_labs},
     wake,
 };
@@ -62,7 +62,7 @@ impl Order<'_> {
     /// Raises the generation, so that the host can tell a restored database that the lab is used.
     async fn claim(&self, connection: &mut PgConnection, work: Option<i64>) -> Result<Option<Lab>> {
         let claim = sqlx::query_as(yielding_labs!(
-            "UPDATE labs SET environment_id = $1, given_at = now(), work_version = $4,
+            "UPDATE labs SET environment_id = $1, given_at = now(), work_version = $4, request_id = $5,
                generation = generation + 1, first_generation = generation + 1,
                ready_generation = CASE WHEN $4 IS NULL THEN generation + 1 ELSE ready_generation END
              WHERE lab_id = (
@@ -79,7 +79,7 @@ impl Order<'_> {
         ));
         let claim =
             claim.bind(self.environment).bind(self.template).bind(Json(self.spec)).bind(work);
-        Ok(claim.fetch_optional(connection).await?)
+        Ok(claim.bind(Origin::request_id()).fetch_optional(connection).await?)
     }
 
     async fn place(&self, connection: &mut PgConnection, work: Option<i64>) -> Result<Lab> {
@@ -137,8 +137,8 @@ pub(super) async fn insert(
 ) -> Result<Lab> {
     let insert = sqlx::query_as(yielding_labs!(
         "INSERT INTO labs (lab_id, lab_host_id, template, spec, environment_id, work_version, admitted,
-                           given_at, created_at)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, CASE WHEN $5 IS NOT NULL THEN now() END, clock_timestamp())
+                           given_at, created_at, request_id)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, CASE WHEN $5 IS NOT NULL THEN now() END, clock_timestamp(), $8)
          RETURNING",
         ""
     ));
@@ -148,6 +148,7 @@ pub(super) async fn insert(
         .bind(environment)
         .bind(work)
         .bind(host.admits(Room::of(spec)))
+        .bind(Origin::request_id())
         .fetch_one(connection)
         .await?)
 }

@@ -20,6 +20,8 @@ pub enum Wake {
     Environment(Uuid),
     /// A cohort has students to act on.
     Cohorts,
+    /// An API key was made, rotated or revoked.
+    Keys,
     /// Notifications may have been lost.
     All,
 }

@@ -94,9 +94,14 @@ impl Platform {
     }
 
     pub fn start_server_on(&self, port: u16) -> Api {
-        let address = format!("127.0.0.1:{port}");
-        self.machine
-            .start(&format!("server-{port}"), self.program("serve").args(["--listen", &address]));
+        self.start_server_with(port, &[])
+    }
+
+    /// With these variables added to its environment.
+    pub fn start_server_with(&self, port: u16, settings: &[(&str, &str)]) -> Api {
+        let (address, mut server) = (format!("127.0.0.1:{port}"), self.program("serve"));
+        server.args(["--listen", &address]).envs(settings.iter().copied());
+        self.machine.start(&format!("server-{port}"), &server);
         let api = Api::new(&format!("http://{address}"), KEY, Some(self.machine.network.clone()));
         until_ok("the server", || api.try_send("GET", "/hosts", ""));
         api

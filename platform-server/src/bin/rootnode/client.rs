@@ -148,7 +148,9 @@ impl Client {
             self.read(response).map_err(|_| self.foreign(&status.to_string()))?;
         let exit = Exit::of_problem(status.as_u16(), &code);
         let detail = match exit {
-            Exit::WrongKey => format!("{} does not accept ROOTNODE_KEY.", self.url),
+            Exit::WrongKey if status == 401 => {
+                format!("{} does not accept ROOTNODE_KEY.", self.url)
+            }
             _ => detail,
         };
         let about = environment_id.map(|id| format!(", environment {id}")).unwrap_or_default();

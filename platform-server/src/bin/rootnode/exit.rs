@@ -38,7 +38,7 @@ impl Exit {
                 Self::Unavailable
             }
             (400 | 413 | 422, _) => Self::BadInput,
-            (401, _) => Self::WrongKey,
+            (401 | 403, _) => Self::WrongKey,
             (404, "NOT_FOUND") => Self::NotFound,
             (409, _) => Self::Conflict,
             _ => Self::Failed,

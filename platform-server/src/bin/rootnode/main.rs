@@ -10,6 +10,7 @@ mod environments;
 mod exit;
 mod fleet;
 mod hosts;
+mod keys;
 mod pools;
 mod private_file;
 mod roster;
@@ -65,6 +66,9 @@ enum Command {
     /// Add a lab host, or take it out of service.
     #[command(subcommand)]
     Host(hosts::Command),
+    /// Named API keys.
+    #[command(subcommand, alias = "key")]
+    Keys(keys::Command),
     /// Check the server and its lab hosts.
     Doctor(doctor::Options),
     /// Print a shell's completion script.
@@ -99,6 +103,7 @@ fn run(Cli { command, json, yes, actor }: Cli) -> anyhow::Result<()> {
         Command::Pools(options) => options.run(&context(screen)?),
         Command::Fleet(command) => command.run(&context(screen)?),
         Command::Host(command) => command.run(&context(screen)?),
+        Command::Keys(command) => command.run(&context(screen)?),
         Command::Doctor(options) => options.run(&context(screen)?),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -1,16 +1,12 @@
-//! Accepts students' connections, with TLS from files that reload, or plain.
+//! Accepts HTTP connections, with TLS from files that reload, or plain.
 
 use std::{convert::Infallible, io, net::SocketAddr, path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
+use axum::response::Response;
+use hyper::{Request, body::Incoming, server::conn::http1, service::Service};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use rootnode_service::LiveFile;
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::TcpListener,
-    sync::watch,
-    time::timeout,
-};
+use tokio::{net::TcpListener, sync::watch, time::timeout};
 use tokio_rustls::{
     TlsAcceptor,
     rustls::{
@@ -20,62 +16,66 @@ use tokio_rustls::{
     },
 };
 
-use super::{Gateway, Settings, entry, lab::BUFFER_BYTES};
+use crate::LiveFile;
 
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
-/// Also how long a connection may idle. It outlasts the 60 s of common front proxies, which must
-/// be the ones to close.
-const HEADER_DEADLINE: Duration = Duration::from_secs(75);
 
 pub struct Listener {
     socket: TcpListener,
     tls: Option<watch::Receiver<TlsAcceptor>>,
+    http: http1::Builder,
 }
 
 impl Listener {
-    pub async fn bind(settings: &Settings) -> anyhow::Result<Self> {
-        let files = settings.tls_cert.as_ref().zip(settings.tls_key.as_ref());
-        let tls = files.map(|(chain, key)| follow_certificate(chain, key)).transpose()?;
-        let socket = TcpListener::bind(settings.listen).await;
-        let socket = socket.with_context(|| format!("listening on {}", settings.listen))?;
-        Ok(Self { socket, tls })
+    /// `tls` is a certificate chain and its key. `header_deadline` is also how long a connection
+    /// may idle between requests.
+    pub async fn bind(
+        address: SocketAddr,
+        tls: Option<(&Path, &Path)>,
+        header_deadline: Duration,
+    ) -> anyhow::Result<Self> {
+        let tls = tls.map(|(chain, key)| follow_certificate(chain, key)).transpose()?;
+        let socket = TcpListener::bind(address).await;
+        let socket = socket.with_context(|| format!("listening on {address}"))?;
+        let mut http = http1::Builder::new();
+        http.timer(TokioTimer::new()).header_read_timeout(header_deadline);
+        Ok(Self { socket, tls, http })
+    }
+
+    /// Bounds what one connection buffers, and with that a request's head.
+    pub fn buffering(mut self, bytes: usize) -> Self {
+        self.http.max_buf_size(bytes);
+        self
     }
 
     pub fn address(&self) -> io::Result<SocketAddr> {
         self.socket.local_addr()
     }
 
-    pub async fn serve(mut self, gateway: Arc<Gateway>) {
+    /// Never ends.
+    pub async fn serve<S>(mut self, service: S)
+    where
+        S: Service<Request<Incoming>, Response = Response, Error = Infallible, Future: Send>,
+        S: Clone + Send + 'static,
+    {
         loop {
             let (stream, _) = axum::serve::Listener::accept(&mut self.socket).await;
             let _ = stream.set_nodelay(true);
-            let gateway = gateway.clone();
+            let (http, service) = (self.http.clone(), service.clone());
+            // Clients drop connections all the time, which is nothing to report.
             let Some(tls) = &self.tls else {
-                tokio::spawn(converse(stream, gateway));
+                tokio::spawn(http.serve_connection(TokioIo::new(stream), service).with_upgrades());
                 continue;
             };
             let handshake = timeout(HANDSHAKE_DEADLINE, tls.borrow().accept(stream));
             tokio::spawn(async move {
                 if let Ok(Ok(stream)) = handshake.await {
-                    converse(stream, gateway).await;
+                    let _ =
+                        http.serve_connection(TokioIo::new(stream), service).with_upgrades().await;
                 }
             });
         }
     }
-}
-
-async fn converse<S>(stream: S, gateway: Arc<Gateway>)
-where
-    S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
-{
-    let service = hyper::service::service_fn(move |request| {
-        let gateway = gateway.clone();
-        async move { Ok::<_, Infallible>(entry::answer(&gateway, request).await) }
-    });
-    let mut http = hyper::server::conn::http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(HEADER_DEADLINE).max_buf_size(BUFFER_BYTES);
-    // Browsers drop connections all the time, which is nothing to report.
-    let _ = http.serve_connection(TokioIo::new(stream), service).with_upgrades().await;
 }
 
 /// A renewal replaces two files, one after the other. The old pair serves until they match again.
