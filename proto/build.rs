@@ -4,7 +4,7 @@ use std::{env, error::Error, fs, path::PathBuf};
 
 use prost::Message;
 
-const FILES: [&str; 3] = ["egress.proto", "labhost.proto", "tunnel.proto"];
+const FILES: [&str; 4] = ["certificate.proto", "egress.proto", "labhost.proto", "tunnel.proto"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     for file in FILES {
@@ -17,6 +17,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     // stored spec open after a field is added.
     let stored = "#[derive(serde::Serialize, serde::Deserialize)] #[serde(default)]";
     tonic_prost_build::configure()
+        .codec_path("crate::codec::CountingCodec")
         .btree_map(".")
         .bytes("TunnelRequest.data")
         .bytes("TunnelResponse.data")

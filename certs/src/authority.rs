@@ -1,8 +1,8 @@
-//! Makes the CA and issues certificates.
+//! Makes the CA, and issues and renews certificates.
 
 use std::{
     fs::{self, DirBuilder, OpenOptions},
-    io::Write,
+    io::{ErrorKind, Write},
     net::IpAddr,
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::Path,
@@ -11,14 +11,15 @@ use std::{
 
 use anyhow::{Context, ensure};
 use rcgen::{
-    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose, SanType,
+    BasicConstraints, CertificateParams, CertificateSigningRequestParams, DnType,
+    ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose, PublicKeyData, SanType,
 };
+use rustls::pki_types::CertificateDer;
 
-use crate::Role;
+use crate::{Leaf, Petition, Role, tls::certificates};
 
 /// A new certificate works at once on a machine whose clock is this far behind.
-const CLOCK_SKEW: Duration = Duration::from_secs(60 * 60);
+pub(crate) const CLOCK_SKEW: Duration = Duration::from_secs(60 * 60);
 
 /// A certificate with its private key, in PEM.
 pub struct Identity {
@@ -55,28 +56,83 @@ impl Identity {
 }
 
 /// The CA, with its key.
-pub struct Authority(Issuer<'static, KeyPair>);
+pub struct Authority {
+    issuer: Issuer<'static, KeyPair>,
+    certificate: CertificateDer<'static>,
+    /// All of `ca.crt`, which holds two CAs during a rotation.
+    trusted: Vec<CertificateDer<'static>>,
+}
 
 impl Authority {
     /// Makes `ca.crt` and `ca.key` in `dir`.
     pub fn create(dir: &Path, expires: SystemTime) -> anyhow::Result<Self> {
-        let mut params = params("RootNode Provisioner CA", expires);
+        let mut params = params("RootNode Provisioner CA", SystemTime::now(), expires);
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         let key = KeyPair::generate()?;
         let certificate = params.self_signed(&key)?.pem();
         Identity { certificate, key: key.serialize_pem() }.save(dir, "ca")?;
-        Ok(Self(Issuer::new(params, key)))
+        Self::open(dir)
     }
 
     pub fn open(dir: &Path) -> anyhow::Result<Self> {
-        let read = |name| {
-            let path = dir.join(name);
-            fs::read_to_string(&path).with_context(|| format!("reading {}", path.display()))
+        Self::beside(&dir.join("ca.crt"))?
+            .with_context(|| format!("{} is missing or unreadable", dir.join("ca.key").display()))
+    }
+
+    /// The CA of this file whose key is in `ca.key` beside it, if this process may read one there.
+    pub fn beside(ca: &Path) -> anyhow::Result<Option<Self>> {
+        let path = ca.with_file_name("ca.key");
+        let key = match fs::read_to_string(&path) {
+            Err(e) if matches!(e.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => {
+                return Ok(None);
+            }
+            read => read.with_context(|| format!("reading {}", path.display()))?,
         };
-        let key = KeyPair::from_pem(&read("ca.key")?).context("ca.key is not a private key")?;
-        let issuer = Issuer::from_ca_cert_pem(&read("ca.crt")?, key);
-        Ok(Self(issuer.context("ca.crt is not a certificate")?))
+        let key = KeyPair::from_pem(&key).ok().context("ca.key is not a private key")?;
+        let trusted = certificates(ca)?;
+        let its_own = |ca: &&CertificateDer<'_>| {
+            Leaf::parse(ca).is_ok_and(|ca| ca.public_key == key.public_key_raw())
+        };
+        let certificate = trusted.iter().rfind(its_own).cloned();
+        let certificate = certificate
+            .with_context(|| format!("ca.key is the key of no CA in {}", ca.display()))?;
+        let issuer = Issuer::from_ca_cert_der(&certificate, key)?;
+        Ok(Some(Self { issuer, certificate, trusted }))
+    }
+
+    /// It is old enough, or another CA signed it.
+    pub fn is_due(&self, held: &Leaf) -> bool {
+        held.until_due().is_zero() || !held.is_signed_by(&self.certificate)
+    }
+
+    /// A successor to `held`, in PEM. Of the request it keeps the public key and nothing else.
+    /// The caller has made sure that it is the holder who asks.
+    pub fn renew(&self, held: &Leaf, role: &Role, request: &[u8]) -> anyhow::Result<String> {
+        self.recognise(held)?;
+        ensure!(role.is_named_by(&held.der), "the certificate does not name {}", role.name());
+        let request = CertificateSigningRequestParams::from_der(&request.into())
+            .context("the signing request is not usable")?;
+        let now = SystemTime::now();
+        self.sign(role, &held.addresses, &request.public_key, now, now + held.lifetime)
+    }
+
+    /// Renews for a gateway or controller that proves a certificate which is still valid.
+    pub fn grant(&self, petition: &Petition) -> anyhow::Result<String> {
+        let held = Leaf::parse(&petition.certificate)?;
+        self.recognise(&held)?;
+        let role = [Role::Gateway, Role::Controller].into_iter().find(|r| r.is_named_by(&held.der));
+        let role = role.context("the certificate is neither a gateway's nor a controller's")?;
+        ensure!(petition.is_proven_by(&held), "it is not signed with the certificate's key");
+        ensure!(!held.left().is_zero(), "the certificate has expired, and must be issued again");
+        ensure!(self.is_due(&held), "the certificate is not due yet");
+        self.renew(&held, &role, &petition.request)
+    }
+
+    fn recognise(&self, held: &Leaf) -> anyhow::Result<()> {
+        let ours = self.trusted.iter().any(|ca| held.is_signed_by(ca));
+        ensure!(ours, "the certificate is not of this CA");
+        Ok(())
     }
 
     /// `addresses` only spare grpcurl its `-servername`. The platform checks the role's name.
@@ -86,7 +142,20 @@ impl Authority {
         addresses: &[IpAddr],
         expires: SystemTime,
     ) -> anyhow::Result<Identity> {
-        let mut params = params(&role.file_stem(), expires);
+        let key = KeyPair::generate()?;
+        let certificate = self.sign(role, addresses, &key, SystemTime::now(), expires)?;
+        Ok(Identity { certificate, key: key.serialize_pem() })
+    }
+
+    fn sign(
+        &self,
+        role: &Role,
+        addresses: &[IpAddr],
+        key: &impl PublicKeyData,
+        now: SystemTime,
+        expires: SystemTime,
+    ) -> anyhow::Result<String> {
+        let mut params = params(&role.file_stem(), now, expires);
         params.subject_alt_names.push(SanType::DnsName(role.name().try_into()?));
         params.subject_alt_names.extend(addresses.iter().copied().map(SanType::IpAddress));
         params.is_ca = IsCa::ExplicitNoCa;
@@ -96,16 +165,14 @@ impl Authority {
             Role::Controller | Role::Gateway => ExtendedKeyUsagePurpose::ClientAuth,
             Role::Host(_) => ExtendedKeyUsagePurpose::ServerAuth,
         }];
-        let key = KeyPair::generate()?;
-        let certificate = params.signed_by(&key, &self.0)?.pem();
-        Ok(Identity { certificate, key: key.serialize_pem() })
+        Ok(params.signed_by(key, &self.issuer)?.pem())
     }
 }
 
-fn params(name: &str, expires: SystemTime) -> CertificateParams {
+fn params(name: &str, now: SystemTime, expires: SystemTime) -> CertificateParams {
     let mut params = CertificateParams::default();
     params.distinguished_name.push(DnType::CommonName, name);
-    params.not_before = (SystemTime::now().min(expires) - CLOCK_SKEW).into();
+    params.not_before = (now.min(expires) - CLOCK_SKEW).into();
     params.not_after = expires.into();
     params
 }

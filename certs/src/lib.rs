@@ -6,10 +6,16 @@
 mod authority;
 mod bundle;
 mod expiry;
+mod leaf;
+mod renewal;
 mod role;
+mod serving;
 pub mod tls;
 
 pub use authority::{Authority, Identity};
 pub use bundle::Bundle;
 pub use expiry::expiry_of;
+pub use leaf::Leaf;
+pub use renewal::{Petition, Renewal};
 pub use role::Role;
+pub use serving::Serving;

@@ -1,6 +1,7 @@
 //! The rustls settings of both ends. Each end accepts only the roles it expects from its CA.
 
 use std::{
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::Arc,
     time::SystemTime,
@@ -20,15 +21,23 @@ use rustls::{
         ParsedCertificate, WebPkiClientVerifier,
         danger::{ClientCertVerified, ClientCertVerifier},
     },
+    sign::{CertifiedKey, SingleCertAndKey},
     version::TLS13,
 };
 
-use crate::Role;
+use crate::{Leaf, Role};
 
 const HTTP2: &[u8] = b"h2";
 
+/// A renewal can fall between the reading of a certificate and of its key, but not every time.
+const READS: usize = 3;
+
+/// Differs once any of an end's files, or the CA's key beside them, has changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp([Option<(u64, u64, i64, i64)>; 4]);
+
 /// The PEM files of one end.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Files {
     pub ca: PathBuf,
     pub certificate: PathBuf,
@@ -51,25 +60,20 @@ impl Files {
         let mut config = ClientConfig::builder_with_provider(provider())
             .with_protocol_versions(&[&TLS13])?
             .with_root_certificates(self.roots()?)
-            .with_client_auth_cert(certificates(&self.certificate)?, self.private_key()?)
-            .with_context(|| self.mismatch())?;
+            .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(self.pair()?)));
         config.alpn_protocols = vec![HTTP2.to_vec()];
         Ok(config)
     }
 
     /// Settings for an agent that is `host`. It refuses a certificate that the platform would.
     pub fn server(&self, host: &Role) -> anyhow::Result<ServerConfig> {
-        let (roots, chain) = (self.roots()?, certificates(&self.certificate)?);
-        WebPkiServerVerifier::builder_with_provider(roots.clone(), provider())
-            .build()?
-            .verify_server_cert(&chain[0], &chain[1..], &host.server_name()?, &[], UnixTime::now())
+        let pair = self.pair()?;
+        self.verify_server(host, &pair.cert)
             .with_context(|| format!("{} is not usable", self.certificate.display()))?;
-        let callers = Callers::new(roots)?;
         let mut config = ServerConfig::builder_with_provider(provider())
             .with_protocol_versions(&[&TLS13])?
-            .with_client_cert_verifier(Arc::new(callers))
-            .with_single_cert(chain, self.private_key()?)
-            .with_context(|| self.mismatch())?;
+            .with_client_cert_verifier(self.callers()?)
+            .with_cert_resolver(Arc::new(SingleCertAndKey::from(pair)));
         config.alpn_protocols = vec![HTTP2.to_vec()];
         // A resumed session skips the certificate check, and would outlive an expiry.
         config.send_tls13_tickets = 0;
@@ -78,14 +82,56 @@ impl Files {
 
     /// Refuses a certificate that an agent with this CA would not take for `role`.
     pub fn verify_caller(&self, role: &Role) -> anyhow::Result<()> {
-        self.client()?;
-        let chain = certificates(&self.certificate)?;
+        let chain = self.pair()?.cert;
         let path = self.certificate.display();
         ensure!(role.is_named_by(&chain[0]), "{path} does not name {}", role.name());
-        Callers::new(self.roots()?)?
-            .verify_client_cert(&chain[0], &chain[1..], UnixTime::now())
-            .with_context(|| format!("{} is not usable", self.certificate.display()))?;
+        self.verify(role, &chain).with_context(|| format!("{path} is not usable"))
+    }
+
+    /// Refuses a chain, which is not empty, that the other end would not take for `role`.
+    pub(crate) fn verify(&self, role: &Role, chain: &[CertificateDer<'_>]) -> anyhow::Result<()> {
+        if let Role::Host(_) = role {
+            return self.verify_server(role, chain);
+        }
+        ensure!(role.is_named_by(&chain[0]), "it does not name {}", role.name());
+        self.callers()?.verify_client_cert(&chain[0], &chain[1..], UnixTime::now())?;
         Ok(())
+    }
+
+    fn verify_server(&self, host: &Role, chain: &[CertificateDer<'_>]) -> anyhow::Result<()> {
+        WebPkiServerVerifier::builder_with_provider(self.roots()?, provider())
+            .build()?
+            .verify_server_cert(
+                &chain[0],
+                &chain[1..],
+                &host.server_name()?,
+                &[],
+                UnixTime::now(),
+            )?;
+        Ok(())
+    }
+
+    pub(crate) fn callers(&self) -> anyhow::Result<Arc<dyn ClientCertVerifier>> {
+        Ok(Arc::new(Callers::new(self.roots()?)?))
+    }
+
+    pub fn leaf(&self) -> anyhow::Result<Leaf> {
+        Leaf::parse(&certificates(&self.certificate)?[0])
+            .with_context(|| format!("parsing {}", self.certificate.display()))
+    }
+
+    /// Whether a rotation has added a CA after the one that signed the certificate.
+    pub fn is_of_older_ca(&self) -> bool {
+        let (Ok(leaf), Ok(all)) = (self.leaf(), certificates(&self.ca)) else { return false };
+        all.len() > 1 && all.last().is_some_and(|newest| !leaf.is_signed_by(newest))
+    }
+
+    pub fn stamp(&self) -> Stamp {
+        let files = [&self.ca, &self.certificate, &self.key, &self.ca.with_file_name("ca.key")];
+        Stamp(files.map(|path| {
+            let file = path.metadata().ok()?;
+            Some((file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
+        }))
     }
 
     /// When the certificate or its CA expires, whichever is first.
@@ -107,9 +153,31 @@ impl Files {
         Ok(Arc::new(roots))
     }
 
-    fn private_key(&self) -> anyhow::Result<PrivateKeyDer<'static>> {
-        PrivateKeyDer::from_pem_file(&self.key)
-            .with_context(|| format!("reading the key {}", self.key.display()))
+    pub(crate) fn pair(&self) -> anyhow::Result<CertifiedKey> {
+        Ok(self.matching()?.0)
+    }
+
+    /// The certificate with its key. The key file holds two in the middle of a renewal.
+    pub(crate) fn matching(&self) -> anyhow::Result<(CertifiedKey, PrivateKeyDer<'static>)> {
+        for _ in 0..READS {
+            let chain = certificates(&self.certificate)?;
+            let keys: Vec<_> = PrivateKeyDer::pem_file_iter(&self.key)
+                .and_then(Iterator::collect)
+                // A PEM error can quote a line of the key.
+                .map_err(|error| match error {
+                    rustls::pki_types::pem::Error::Io(error) => error.into(),
+                    _ => anyhow::anyhow!("it is not PEM"),
+                })
+                .with_context(|| format!("reading the key {}", self.key.display()))?;
+            for key in keys {
+                if let Ok(pair) =
+                    CertifiedKey::from_der(chain.clone(), key.clone_key(), &provider())
+                {
+                    return Ok((pair, key));
+                }
+            }
+        }
+        Err(anyhow::anyhow!("the key is not the certificate's").context(self.mismatch()))
     }
 
     fn mismatch(&self) -> String {
@@ -129,12 +197,12 @@ impl Role {
     }
 }
 
-fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+pub(crate) fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     rustls::crypto::aws_lc_rs::default_provider().into()
 }
 
 /// Never empty.
-fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+pub(crate) fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     let all: Vec<_> = CertificateDer::pem_file_iter(path)
         .and_then(Iterator::collect)
         .with_context(|| format!("reading the certificate {}", path.display()))?;

@@ -11,7 +11,7 @@ use rootnode_certs::{Role, tls::Files};
 use crate::{Check, quote};
 
 const DAY_SECS: u64 = 24 * 60 * 60;
-/// Someone who runs the doctor once a month still hears of an expiry in time.
+/// Someone who runs the doctor once a month still hears of the CA's expiry in time.
 const NOTICE: Duration = Duration::from_secs(35 * DAY_SECS);
 
 struct Facts {
@@ -20,6 +20,9 @@ struct Facts {
     /// Until the certificate or its CA expires.
     left: Option<Duration>,
     ca_left: Option<Duration>,
+    /// It should have been renewed long ago.
+    overdue: bool,
+    of_older_ca: bool,
     key_mode: Option<u32>,
     ca_key_here: bool,
 }
@@ -40,6 +43,8 @@ pub fn check(id: &str, files: &Files, role: &Role) -> Check {
         }),
         left: left(files),
         ca_left: left(&Files { certificate: files.ca.clone(), ..files.clone() }),
+        overdue: files.leaf().is_ok_and(|leaf| leaf.is_overdue()),
+        of_older_ca: files.is_of_older_ca(),
         key_mode: files.key.metadata().ok().map(|key| key.mode()),
         ca_key_here: files.ca.with_file_name("ca.key").exists(),
     };
@@ -54,9 +59,28 @@ fn judge(id: &str, files: &Files, role: &Role, facts: &Facts) -> Check {
     match (&facts.refusal, facts.left) {
         (_, Some(Duration::ZERO)) => Check::fail(id, format!("{subject} has expired"), reissue),
         (Some(refusal), _) => Check::fail(id, refusal, reissue),
-        (_, Some(left)) if left < NOTICE => {
-            Check::warn(id, format!("{subject} expires within {} day(s)", days + 1), reissue)
-        }
+        _ if facts.of_older_ca => Check::warn(
+            id,
+            "it is still of the older CA",
+            "# Go on with \"Rotate the CA\" in docs/certificates.md.",
+        ),
+        _ if ca_ends => Check::warn(
+            id,
+            format!(
+                "its CA expires within {} day(s)",
+                facts.ca_left.unwrap_or_default().as_secs() / DAY_SECS + 1
+            ),
+            format!(
+                "# \"Rotate the CA\" in docs/certificates.md does this with no outage.\n{reissue}"
+            ),
+        ),
+        _ if facts.overdue => Check::warn(
+            id,
+            format!("it has not been renewed, and expires within {} day(s)", days + 1),
+            format!(
+                "{reissue}\n# The server's log says why renewal fails: see docs/certificates.md."
+            ),
+        ),
         _ if facts.key_mode.is_some_and(|mode| mode & 0o007 != 0) => {
             let fix = format!("chmod o= {}", word(&files.key));
             Check::warn(id, "its private key is open to every user", fix)
@@ -99,10 +123,10 @@ fn reissue(files: &Files, role: &Role, ca_key_here: bool, new_ca: bool) -> Strin
              machine that was checked."
         ));
     }
-    // The server reads its files for each connection, and the agent only as it starts.
+    // A running agent reloads its files, but one that found them unusable has not started.
     if matches!(role, Role::Host(_)) {
         let comment = if ca_key_here { "" } else { "# Then, there: " };
-        lines.push(format!("{comment}systemctl restart labhost-agent"));
+        lines.push(format!("{comment}systemctl start labhost-agent"));
     }
     lines.join("\n")
 }
@@ -120,12 +144,17 @@ mod tests {
             refusal: None,
             left: Some(NOTICE / 2),
             ca_left: Some(NOTICE * 9),
+            overdue: true,
+            of_older_ca: false,
             key_mode: Some(0o600),
             ca_key_here: false,
         };
         let check = judge("certificate", &files, &role, &facts);
         let fix = check.fix.unwrap();
-        assert_eq!((check.status, &*check.detail), (Status::Warn, "it expires within 18 day(s)"));
+        assert_eq!(check.status, Status::Warn);
+        assert_eq!(check.detail, "it has not been renewed, and expires within 18 day(s)");
+        let renewing = Facts { overdue: false, ..facts };
+        assert_eq!(judge("certificate", &files, &role, &renewing).status, Status::Pass);
         assert!(fix.starts_with("# On the machine that keeps ca.key") && !fix.contains("/ca.key"));
     }
 }

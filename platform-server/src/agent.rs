@@ -5,18 +5,20 @@ use std::{fmt, str::FromStr, sync::Arc, time::Duration};
 use anyhow::Context;
 use http::Uri;
 use hyper_util::rt::TokioIo;
-use rootnode_certs::{Role, tls};
+use rootnode_certs::{Leaf, Role, tls};
 use rootnode_proto::labhost::lab_host_client::LabHostClient;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tonic::transport::{self, Channel};
 
+use crate::line::Line;
+
 const CONNECT_DEADLINE: Duration = Duration::from_secs(3);
 /// For any one call. A probe may itself take 10 s.
-const CALL_DEADLINE: Duration = Duration::from_secs(15);
+pub const CALL_DEADLINE: Duration = Duration::from_secs(15);
 pub const DEFAULT_PORT: u16 = 7443;
 
-pub type Agent = LabHostClient<Channel>;
+pub type Agent = LabHostClient<Line>;
 
 /// An agent's `https://` address.
 #[derive(Clone)]
@@ -79,22 +81,21 @@ impl Address {
         })
     }
 
-    fn parsed_endpoint(&self) -> anyhow::Result<Endpoint> {
+    pub fn parsed_endpoint(&self) -> anyhow::Result<Endpoint> {
         self.endpoint.parse().map_err(anyhow::Error::msg).context("endpoint")
     }
 
     pub async fn connect(&self) -> anyhow::Result<Agent> {
-        // A row with a Docker URL has no certificate paths either, and the URL is what to fix first.
-        self.parsed_endpoint()?;
-        Ok(LabHostClient::new(self.channel(&self.tls_files()?, |http2| http2).await?))
+        Ok(LabHostClient::new(Line::open(self).await?))
     }
 
-    /// Reads the certificate files anew each time, so a replaced one needs no restart.
-    pub async fn channel(
+    /// Reads the certificate files anew each time, so a replaced one needs no restart. Also
+    /// returns the certificate that the host proved.
+    pub async fn dial(
         &self,
         identity: &tls::Files,
         tune: impl FnOnce(transport::Endpoint) -> transport::Endpoint,
-    ) -> anyhow::Result<Channel> {
+    ) -> anyhow::Result<(Channel, Leaf)> {
         let Endpoint(uri) = self.parsed_endpoint()?;
         let name = Role::Host(self.lab_host_id.parse()?).server_name()?;
         let tls = TlsConnector::from(Arc::new(identity.client()?));
@@ -108,6 +109,8 @@ impl Address {
             .await
             .unwrap_or_else(|_| Err(std::io::ErrorKind::TimedOut.into()))
             .with_context(|| format!("connecting to the agent at {}", self.endpoint))?;
+        let proved = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+        let proved = Leaf::parse(proved.context("the agent showed no certificate")?)?;
 
         // TLS is done, so tonic is told `http`. It gets this one connection and no way to make
         // another: whoever reconnects must compare the host's listing first.
@@ -118,7 +121,7 @@ impl Address {
             .timeout(CALL_DEADLINE)
             .connect_with_connector(tower::service_fn(once))
             .await?;
-        Ok(channel)
+        Ok((channel, proved))
     }
 }
 
@@ -126,5 +129,7 @@ impl Address {
 pub fn explain(status: tonic::Status) -> anyhow::Error {
     let cause = anyhow::Chain::new(&status).skip(1).last().map(ToString::to_string);
     let text = cause.unwrap_or_else(|| status.message().to_owned());
-    anyhow::Error::msg(crate::report::line(&text).unwrap_or_else(|| status.code().to_string()))
+    anyhow::Error::msg(
+        crate::report::line(&text.replace('\n', " ")).unwrap_or_else(|| status.code().to_string()),
+    )
 }

@@ -2,6 +2,7 @@
 
 pub mod allow;
 pub mod code;
+mod codec;
 mod ids;
 pub mod ports;
 mod spec;

@@ -30,7 +30,7 @@ fn the_documented_grpcurl_lines_list_and_call_the_agent() {
     )
     .unwrap();
     for expected in [
-        "grpc.health.v1.Health\nrootnode.labhost.v1.LabHost",
+        "grpc.health.v1.Health\nrootnode.labhost.v1.Certificate\nrootnode.labhost.v1.LabHost",
         "rpc Apply",
         "\"SERVING\"",
         "\"hostId\": \"host-1\"",

@@ -56,7 +56,7 @@ pub fn gateway_role(password: &str) -> String {
         "DO $$ BEGIN CREATE ROLE rootnode_gateway; EXCEPTION WHEN duplicate_object THEN END $$;
          ALTER ROLE rootnode_gateway LOGIN PASSWORD '{password}';
          GRANT EXECUTE ON FUNCTION gateway_routes, gateway_issue_ticket, gateway_redeem_ticket,
-           gateway_record_activity TO rootnode_gateway"
+           gateway_record_activity, gateway_renew TO rootnode_gateway"
     )
 }
 

@@ -4,6 +4,7 @@ use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use futures::{Stream, StreamExt};
+use rootnode_certs::Serving;
 use tokio::{
     net::{TcpListener, TcpStream},
     time::{sleep, timeout},
@@ -19,12 +20,12 @@ const HANDSHAKES_AT_ONCE: usize = 1024;
 
 pub struct Listener {
     socket: TcpListener,
-    tls: TlsAcceptor,
+    pub(super) tls: Arc<Serving>,
 }
 
 impl Listener {
     pub async fn bind(settings: &Settings) -> anyhow::Result<Self> {
-        let tls = Arc::new(settings.tls_files().server(&settings.role())?).into();
+        let tls = Arc::new(Serving::open(settings.tls_files(), settings.role())?);
         let socket = TcpListener::bind(settings.listen).await;
         Ok(Self {
             socket: socket.with_context(|| format!("listening on {}", settings.listen))?,
@@ -45,7 +46,7 @@ impl Listener {
 }
 
 async fn handshake(
-    tls: TlsAcceptor,
+    tls: Arc<Serving>,
     accepted: io::Result<TcpStream>,
 ) -> Option<TlsStream<TcpStream>> {
     let Ok(stream) = accepted else {
@@ -55,6 +56,7 @@ async fn handshake(
     };
     let peer = stream.peer_addr().ok()?;
     stream.set_nodelay(true).ok()?;
+    let tls = TlsAcceptor::from(tls.config());
     match timeout(HANDSHAKE_DEADLINE, tls.accept(stream)).await.ok()? {
         Ok(stream) => Some(stream),
         // A port check, which says nothing.

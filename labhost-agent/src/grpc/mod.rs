@@ -1,6 +1,7 @@
-//! The gRPC edge: the `LabHost` and `Tunnel` services, with reflection and the standard health
-//! service. A gateway may call `Tunnel` alone.
+//! The gRPC edge: the `LabHost`, `Certificate` and `Tunnel` services, with reflection and the
+//! standard health service. A gateway may call `Tunnel` alone.
 
+mod certificate;
 mod listener;
 mod service;
 mod tunnel;
@@ -13,12 +14,16 @@ pub use listener::Listener;
 use rootnode_certs::Role;
 use rootnode_proto::{
     labhost::{
+        certificate_server::{self, CertificateServer},
         lab_host_server::{LabHostServer, SERVICE_NAME},
         tunnel_server::{self, TunnelServer},
     },
     tunnel::{CONNECTION_WINDOW, MAX_MESSAGE_BYTES, STREAM_WINDOW},
 };
-use tonic::{Request, Status, service::interceptor::InterceptedService};
+use tonic::{
+    Request, Status,
+    service::{InterceptorLayer, interceptor::InterceptedService},
+};
 use tonic_health::{ServingStatus, server::HealthReporter};
 
 use crate::host::Host;
@@ -34,12 +39,21 @@ pub async fn serve(listener: Listener, host: Arc<Host>) -> anyhow::Result<()> {
             .register_encoded_file_descriptor_set(rootnode_proto::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
             .with_service_name(SERVICE_NAME)
+            .with_service_name(certificate_server::SERVICE_NAME)
             .with_service_name(tunnel_server::SERVICE_NAME)
             .with_service_name(tonic_health::pb::health_server::SERVICE_NAME)
     };
     tracing::info!(host = %host.settings.host_id, "listening on {}", listener.address()?);
     let tunnels = TunnelServer::new(tunnel::Service(host.clone()));
+    let renewals = CertificateServer::new(certificate::Service::new(host.clone()));
+    // A connection outlives its handshake. Its open streams go on, but it starts no new call.
+    let tls = listener.tls.clone();
+    let still_trusted = move |request: Request<()>| {
+        let verdict = tls.still_accepts(&request.peer_certs().unwrap_or_default());
+        verdict.map(|()| request).map_err(|error| Status::unauthenticated(error.to_string()))
+    };
     tonic::transport::Server::builder()
+        .layer(InterceptorLayer::new(still_trusted))
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_frame_size(MAX_MESSAGE_BYTES as u32)
@@ -49,6 +63,7 @@ pub async fn serve(listener: Listener, host: Arc<Host>) -> anyhow::Result<()> {
         .add_service(for_controllers(reflection().build_v1()?))
         .add_service(for_controllers(reflection().build_v1alpha()?))
         .add_service(for_controllers(LabHostServer::new(service::Service(host))))
+        .add_service(for_controllers(renewals))
         .add_service(tunnels.max_decoding_message_size(MAX_MESSAGE_BYTES))
         .serve_with_incoming(listener.connections())
         .await?;

@@ -20,6 +20,8 @@ const MAX_ID: usize = 40;
 const MAX_TEXT: usize = 4096;
 /// Several missed heartbeats. It also bounds an answer whose headers came and whose body does not.
 const SILENCE: Duration = Duration::from_secs(20);
+/// Far less than an agent leaves, and enough that a flood of them costs nothing.
+const BETWEEN_HEARTBEATS: Duration = Duration::from_millis(50);
 /// What a canary may take beyond its startup budgets: a pull, its command and the removal.
 const CANARY_ALLOWANCE: Duration = Duration::from_secs(45 * 60);
 /// A shorter value, such as `1` or `true`, is no secret and is part of many words.
@@ -53,6 +55,7 @@ pub async fn canary(address: &Address, template: &Template) -> anyhow::Result<Ve
             if !checks.is_empty() {
                 return anyhow::Ok(checks);
             }
+            tokio::time::sleep(BETWEEN_HEARTBEATS).await;
         }
     };
     // The two labs may have to boot one after the other.

@@ -23,11 +23,12 @@ mod websocket;
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::Context;
+use rootnode_certs::Role;
 use rootnode_service::{Listener, monitor};
 pub use settings::Settings;
 
 use self::routes::Routes;
-use crate::{store::Store, tasks::repeat};
+use crate::{renewal, store::Store, tasks::repeat};
 
 /// Also how long a connection may idle. It outlasts the 60 s of common front proxies, which must
 /// be the ones to close.
@@ -53,7 +54,11 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
             "this database role can read every token: see docs/gateway.md for a safer one"
         );
     }
+    if !store.may_petition().await? {
+        tracing::warn!("the certificate cannot renew: grant gateway_renew as in docs/gateway.md");
+    }
 
+    let identity = limits.identity.clone();
     let routes = Routes::new(store.clone(), limits);
     let gateway = Arc::new(Gateway { routes, settings, answers: Default::default() });
     let monitored = metrics::Metrics { gateway: gateway.clone(), store: store.clone() };
@@ -69,6 +74,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     tokio::join!(
         listener.buffering(lab::BUFFER_BYTES).serve(service),
         routes.tidy(),
+        repeat("renewal", || renewal::keep_renewed(&store, &identity, &Role::Gateway)),
         repeat("notifications", || async { Ok(store.listen().await?) }),
         repeat("following routes", || routes.follow()),
         repeat("recording activity", || activity::write_batches(&store, routes)),

@@ -71,7 +71,7 @@ impl Tunnels {
         if let Some(agent) = &*held {
             return Ok(agent.clone());
         }
-        let channel = self.host.channel(identity, |http2| {
+        let channel = self.host.dial(identity, |http2| {
             http2
                 .initial_stream_window_size(STREAM_WINDOW)
                 .initial_connection_window_size(CONNECTION_WINDOW)
@@ -79,7 +79,8 @@ impl Tunnels {
                 .http2_keep_alive_interval(KEEPALIVE)
                 .keep_alive_timeout(KEEPALIVE)
         });
-        let agent = TunnelClient::new(channel.await?).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let agent =
+            TunnelClient::new(channel.await?.0).max_decoding_message_size(MAX_MESSAGE_BYTES);
         Ok(held.insert(Arc::new(agent)).clone())
     }
 

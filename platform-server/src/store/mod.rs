@@ -24,6 +24,7 @@ mod origin;
 mod orphans;
 mod outcome;
 mod pools;
+mod renewal;
 mod request;
 mod supply;
 mod wake;

@@ -1,6 +1,6 @@
 //! What one host's labs wait on the platform for: room, and the carrying of kept work.
 
-use std::{collections::HashSet, convert::Infallible, time::Duration};
+use std::{collections::HashSet, convert::Infallible, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use rootnode_proto::labhost::{SaveRequest, StageRequest};
@@ -11,6 +11,7 @@ use tokio::{
 };
 use tonic::{Code, Status};
 
+use super::allowance::Allowance;
 use crate::{
     agent::{self, Agent},
     archive,
@@ -26,12 +27,15 @@ static SAVES: Semaphore = Semaphore::const_new(12);
 /// The largest archive at 3 Mbit/s.
 const SAVE_DEADLINE: Duration = Duration::from_secs(5 * 60);
 const CHUNK_BYTES: usize = 256 * 1024;
+/// A tar is made of 512-byte blocks, so a stream of smaller pieces than this is going nowhere.
+const MIN_MEAN_CHUNK_BYTES: usize = 256;
 
 pub async fn run(
     store: &Store,
     host: &str,
     agent: &Agent,
     policy: &LiveFile<Policy>,
+    allowance: &Arc<Allowance>,
 ) -> anyhow::Result<Infallible> {
     let mut wakes = store.subscribe(Wake::Host(host.into()));
     let (mut saves, mut in_hand) = (FuturesUnordered::new(), HashSet::new());
@@ -45,7 +49,8 @@ pub async fn run(
         };
         for chore in look.await?.into_iter().filter(|chore| chore.saving) {
             if saves.len() < SAVES_PER_HOST && in_hand.insert(chore.lab_id.clone()) {
-                let task = save(store.clone(), agent.clone(), chore, policy.clone());
+                let task =
+                    save(store.clone(), agent.clone(), chore, policy.clone(), allowance.clone());
                 saves.push(tokio_util::task::AbortOnDropHandle::new(tokio::spawn(task)));
             }
         }
@@ -57,7 +62,13 @@ pub async fn run(
 }
 
 /// Returns the lab's id. What does not end in a verdict is tried again.
-async fn save(store: Store, agent: Agent, chore: Chore, policy: LiveFile<Policy>) -> String {
+async fn save(
+    store: Store,
+    agent: Agent,
+    chore: Chore,
+    policy: LiveFile<Policy>,
+    allowance: Arc<Allowance>,
+) -> String {
     let attempt = async {
         let _turn = SAVES.acquire().await?;
         let max_mb = policy.get().keep_max_mb(&chore.template);
@@ -75,6 +86,7 @@ async fn save(store: Store, agent: Agent, chore: Chore, policy: LiveFile<Policy>
     if let Err(error) = attempt.await {
         tracing::warn!(lab = chore.lab_id, "the save will be tried again: {error:#}");
         sleep(RETRY).await;
+        allowance.failures.take(1).await;
     }
     chore.lab_id
 }
@@ -84,7 +96,9 @@ async fn fetch(mut agent: Agent, chore: &Chore, max_mb: u32) -> Result<Saved, St
         SaveRequest { lab_id: chore.lab_id.clone(), generation: chore.generation.unsigned_abs() };
     let mut chunks = agent.save(request).await?.into_inner();
     let (mut parts, mut total) = (vec![Vec::new(); chore.keep.len()], 0);
+    let mut pieces = 0..((max_mb as usize) << 20) / MIN_MEAN_CHUNK_BYTES;
     while let Some(chunk) = chunks.message().await? {
+        pieces.next().ok_or_else(|| Status::failed_precondition("the copy never ends"))?;
         total += chunk.data.len();
         if total > (max_mb as usize) << 20 {
             return Ok(Saved::Failed(format!(
@@ -108,12 +122,15 @@ pub async fn stage(
     agent: &mut Agent,
     lab_id: &str,
 ) -> anyhow::Result<Option<String>> {
-    let archive = store.work_for(lab_id).await?;
+    let archive = Arc::new(store.work_for(lab_id).await?);
     let first =
         StageRequest { lab_id: lab_id.into(), total_bytes: archive.len() as u64, data: Vec::new() };
-    let rest = (0..archive.len()).step_by(CHUNK_BYTES).map(move |start| StageRequest {
-        data: archive[start..archive.len().min(start + CHUNK_BYTES)].to_vec(),
-        ..Default::default()
+    // A host that answers without reading keeps the request's stream alive, but not the archive.
+    let lent = Arc::downgrade(&archive);
+    let rest = (0..archive.len()).step_by(CHUNK_BYTES).map_while(move |start| {
+        let archive = lent.upgrade()?;
+        let data = archive[start..archive.len().min(start + CHUNK_BYTES)].to_vec();
+        Some(StageRequest { data, ..Default::default() })
     });
     match agent.stage(futures::stream::iter(std::iter::once(first).chain(rest))).await {
         Ok(_) => Ok(None),

@@ -6,6 +6,7 @@
 use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::Context;
+use prost::Message;
 use rootnode_proto::labhost::{ApplyRequest, HostInfo, Rejection, WatchRequest, WatchResponse};
 use rootnode_service::LiveFile;
 use tokio::{
@@ -14,10 +15,11 @@ use tokio::{
 };
 use tonic::Streaming;
 
-use super::{chores, images};
+use super::{allowance::Allowance, chores, images};
 use crate::{
     agent::{self, Address, Agent},
     config::Policy,
+    line::Line,
     report::{self, Notice, Refusal, Report},
     store::{self, Leases, Store, Wake},
 };
@@ -25,21 +27,34 @@ use crate::{
 /// Three missed heartbeats.
 const SILENCE: Duration = Duration::from_secs(7);
 const HEARD_EVERY: Duration = Duration::from_secs(1);
+/// What an honest host says of one wanted state: accepted, under way, placed and done.
+const REPORTS_PER_LAB: usize = 4;
+/// This many refusals are about as much work as one notice.
+const REFUSALS_PER_REMARK: usize = 20;
 
 pub struct HostLoop {
     pub store: Store,
     pub policy: LiveFile<Policy>,
     pub leases: Arc<Mutex<Leases>>,
     pub address: Address,
+    pub allowance: Arc<Allowance>,
 }
 
 impl HostLoop {
     pub async fn run(&self) -> anyhow::Result<()> {
-        let Err(error) = self.converse().await;
+        // A host that is down is cheap to try, and fails alike each time. One that answers is not.
+        let (error, answered) = match Line::open(&self.address).await {
+            Ok(line) => {
+                let Err(error) = self.converse(line).await;
+                (error, true)
+            }
+            Err(error) => (error, false),
+        };
         // Our own database's trouble says nothing about the host.
         if !error.is::<store::Error>() {
             self.store.unreachable(self.host(), &format!("{error:#}")).await?;
         }
+        self.allowance.failures.take(answered.into()).await;
         Err(error)
     }
 
@@ -47,8 +62,8 @@ impl HostLoop {
         &self.address.lab_host_id
     }
 
-    async fn converse(&self) -> anyhow::Result<Infallible> {
-        let mut agent = self.address.connect().await?;
+    async fn converse(&self, line: Line) -> anyhow::Result<Infallible> {
+        let mut agent = Agent::new(line.clone());
         let mut stream = agent.watch(WatchRequest {}).await.map_err(agent::explain)?.into_inner();
         let mut heard = None;
         self.record(next(&mut stream).await?, &mut heard).await?;
@@ -62,7 +77,8 @@ impl HostLoop {
             ended = record => ended,
             ended = images::run(&self.store, self.host(), agent.clone(), self.policy.clone()) => ended,
             ended = self.send(agent.clone()) => ended,
-            ended = chores::run(&self.store, self.host(), &agent, &self.policy) => ended,
+            ended = chores::run(&self.store, self.host(), &agent, &self.policy, &self.allowance) => ended,
+            ended = line.keep_proven(&self.address) => ended,
         }
     }
 
@@ -88,7 +104,9 @@ impl HostLoop {
             for Rejection { lab_id, reason } in rejected {
                 if let Some(generation) = sent.remove(&lab_id) {
                     let reason = report::line(&reason).unwrap_or_default();
-                    tracing::warn!(lab = lab_id, "the host rejected a lab: {reason}");
+                    if self.allowance.failures.try_take(1) {
+                        tracing::warn!(lab = lab_id, ?reason, "the host rejected a lab");
+                    }
                     store
                         .rejected(
                             lab_id.parse()?,
@@ -102,6 +120,7 @@ impl HostLoop {
             if sent.is_empty() {
                 wakes.next(Duration::MAX).await;
             } else {
+                self.allowance.reports.give(REPORTS_PER_LAB * sent.len());
                 store.accepted(self.host(), &sent).await?;
             }
         }
@@ -114,6 +133,8 @@ impl HostLoop {
         heard: &mut Option<(Instant, HostInfo)>,
     ) -> anyhow::Result<()> {
         let (store, host, policy) = (&self.store, self.host(), self.policy.get());
+        let allowance = &self.allowance;
+        allowance.stream.take(1 + message.encoded_len() / 1024).await;
         let reports: anyhow::Result<Vec<_>> =
             message.labs.into_iter().map(Report::try_from).collect();
         let reports = reports.context("the agent sent a malformed report")?;
@@ -121,6 +142,7 @@ impl HostLoop {
             store.compare(host, &reports).await?;
         }
         for report in &reports {
+            allowance.reports.take(1).await;
             store.observe(host, report, &policy).await?;
         }
         if heard.is_none() {
@@ -129,14 +151,18 @@ impl HostLoop {
 
         let info = message.host.unwrap_or_default();
         if !heard.as_ref().is_some_and(|(at, old)| at.elapsed() < HEARD_EVERY && *old == info) {
+            allowance.reports.take(1).await;
             store.heard(host, &info).await?;
             *heard = Some((Instant::now(), info));
         }
-        for notice in message.notices.into_iter().filter_map(Notice::new) {
+        let notices = message.notices.into_iter().filter_map(Notice::new);
+        for notice in notices.take_while(|_| allowance.remarks.try_take(1)) {
             store.notice(host, &notice).await?;
         }
         let refusals: Vec<_> = message.refusals.into_iter().filter_map(Refusal::new).collect();
-        if !refusals.is_empty() {
+        if !refusals.is_empty()
+            && allowance.remarks.try_take(refusals.len().div_ceil(REFUSALS_PER_REMARK))
+        {
             store.count_refusals(host, &refusals).await?;
         }
         Ok(())

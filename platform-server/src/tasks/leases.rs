@@ -28,7 +28,8 @@ pub async fn run(store: Store, policy: LiveFile<Policy>) -> anyhow::Result<()> {
                 id,
                 going.unwrap_or_else(|| {
                     let (store, policy, leases) = (store.clone(), policy.clone(), leases.clone());
-                    (address.clone(), spawn(HostLoop { store, policy, leases, address }))
+                    let allowance = Arc::default();
+                    (address.clone(), spawn(HostLoop { store, policy, leases, address, allowance }))
                 }),
             );
         }

@@ -1,5 +1,7 @@
 //! The background loops, one file each, and the driver that keeps them going.
 
+mod allowance;
+mod certificates;
 mod chores;
 mod cohorts;
 mod host_loop;
@@ -22,9 +24,10 @@ type Task = fn(Store, LiveFile<Policy>) -> futures::future::BoxFuture<'static, a
 /// Ends only if a loop panics, which should end the process.
 pub async fn run(store: Store, policy: LiveFile<Policy>) -> anyhow::Result<()> {
     let mut loops = JoinSet::new();
-    let tasks: [(&str, Task); 5] = [
+    let tasks: [(&str, Task); _] = [
         ("notifications", |store, _| Box::pin(async move { Ok(store.listen().await?) })),
         ("host leases", |store, policy| Box::pin(leases::run(store, policy))),
+        ("certificates", |store, _| Box::pin(certificates::run(store))),
         ("the reaper", |store, policy| Box::pin(reaper::run(store, policy))),
         ("the pools", |store, policy| Box::pin(pools::run(store, policy))),
         ("the cohorts", |store, policy| Box::pin(cohorts::run(store, policy))),

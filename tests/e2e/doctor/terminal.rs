@@ -103,7 +103,7 @@ impl<'a> Terminal<'a> {
         let (host, platform) = (self.world.host(), &self.world.platform);
         for request in fs::read_to_string(self.machine.dir.join("asked")).unwrap().lines() {
             match request {
-                "restart labhost-agent" => host.reconfigure_agent(&[]),
+                "restart labhost-agent" | "start labhost-agent" => host.reconfigure_agent(&[]),
                 "restart egress-proxy" => host.start_proxy(),
                 "restart platform-server" => drop(platform.start_server()),
                 "restart postgresql" => platform.start_postgres(),
