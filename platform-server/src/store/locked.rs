@@ -196,6 +196,11 @@ impl Locked {
         for event in &self.events {
             let [event, actor] =
                 ["event_type", "actor"].map(|key| event[key].as_str().unwrap_or_default());
+            // A lab or its host can cause these two at will.
+            if matches!(event, "degraded" | "recovered") {
+                tracing::debug!(environment = %self.id, lab = %self.lab.lab_id, actor, "{event}");
+                continue;
+            }
             tracing::info!(environment = %self.id, lab = %self.lab.lab_id, actor, "{event}");
         }
         Ok(())

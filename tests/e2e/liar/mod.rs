@@ -27,7 +27,7 @@ use rootnode_tests::{
 };
 use serde_json::Value;
 
-/// A server at rest holds about half of this.
+/// Several times a server at rest, and less than one message of empty entries would decode to.
 const MAX_MEMORY_MIB: u64 = 160;
 const MAX_LOG_LINES: usize = 200;
 
@@ -70,9 +70,8 @@ impl Scene {
         self.world.platform.sql(&format!("SELECT count(*) FROM {rows}")).parse().unwrap()
     }
 
-    fn wait_for_problem(&self, expected: &str) {
-        let problem = format!("SELECT problem FROM host_status WHERE lab_host_id = '{ID}'");
-        until(expected, || self.world.platform.sql(&problem), |seen| seen.contains(expected));
+    fn wait_for_log(&self, expected: &str) {
+        until(expected, || self.world.logs(), |logs| logs.contains(expected));
     }
 
     #[track_caller]
@@ -128,7 +127,7 @@ fn a_flood_of_reports_notices_and_refusals_is_paced_and_touches_no_other_lab() {
             host: format!("{n}-{i}.example"),
             reason: "NOT_ALLOWED".into(),
             count: 1,
-            last_unix_ms: 0,
+            last_unix_ms: chrono::Utc::now().timestamp_millis(),
         };
         WatchResponse {
             labs: degraded.into_iter().chain(others).chain(invented).collect(),
@@ -166,23 +165,25 @@ fn huge_endless_and_stalled_answers_end_and_cost_little() {
         api.send("GET", route, "").problem(504, "HOST_UNREACHABLE");
     }
 
+    let applied = liar.calls("Apply");
+    liar.tell("Apply", Lie::Stall);
+    api.no_wait().act(first, "suspend").expect(202);
+    until("the call", || liar.calls("Apply"), |calls| *calls > applied);
+    scene.assert_no_harm();
+    liar.mind.lock().unwrap().lies.remove("Apply");
+    scene.wait_for_log("the answer never ended");
+    api.wait_for(first, "status", "suspended");
+
     for (lab, bytes, why) in [(first, 65536, "keep_max_mb"), (second, 0, "never ends")] {
         let chunk = SaveResponse { path_index: 0, data: vec![0; bytes] }.encode_to_vec();
         liar.tell("Save", flood(move |_| chunk.clone()));
-        api.no_wait().destroy(lab);
+        api.no_wait().destroy(lab).expect(202);
         let failed = api.wait_for(lab, "error_code", "SAVE_FAILED");
         assert!(text(&failed["error_reason"]).contains(why), "{failed:#}");
     }
 
-    let applied = liar.calls("Apply");
-    liar.tell("Apply", Lie::Stall);
-    api.no_wait().act(first, "resume");
-    until("the call", || liar.calls("Apply"), |calls| *calls > applied);
-    scene.assert_no_harm();
-    scene.wait_for_problem("never ended");
-
     liar.tell("Watch", entries(2));
-    scene.wait_for_problem("entries");
+    scene.wait_for_log("entries");
     scene.assert_no_harm();
 }
 
