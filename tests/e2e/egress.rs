@@ -194,14 +194,15 @@ fn the_shipped_template_gives_k3s_its_resolver_and_no_proxy_list() {
         until("the template", || world.api.try_create("s", "k8s"), |reply| reply.status != 422)
             .expect(201);
     let host = world.host();
-    assert_eq!(host.exec(&lab, "cat $K3S_RESOLV_CONF"), "nameserver 10.213.0.1");
+    let gateway = gateway_of(&lab);
+    assert_eq!(host.exec(&lab, "cat $K3S_RESOLV_CONF"), format!("nameserver {gateway}"));
     // As CoreDNS asks it.
     let answer = host.exec(&lab, "nslookup allowed.example $(cut -d' ' -f2 $K3S_RESOLV_CONF)");
-    assert!(answer.contains("Name:\tallowed.example\nAddress: 10.213.0.1"), "{answer}");
+    assert!(answer.contains(&format!("Name:\tallowed.example\nAddress: {gateway}")), "{answer}");
     let direct = host.exec(&lab, "echo $NO_PROXY");
     for entry in [
-        "10.213.0.2",
-        "10.213.0.0/29",
+        text(&lab["internal_ip"]),
+        text(&lab["network_subnet"]),
         "10.42.0.0/16",
         "10.43.0.0/16",
         "k8s-lab",

@@ -69,7 +69,7 @@ fn the_fleet_is_listed_watched_and_checked() {
     assert_eq!(row(&desk.sh("rootnode pools --wait pool"), "pool")[..4], ["pool", "no", "1", "1"]);
     assert_eq!(
         row(&desk.sh("rootnode hosts"), "host-1")[..5],
-        ["host-1", "yes", "yes", "1/8192", "1"]
+        ["host-1", "yes", "yes", "1/2000", "1"]
     );
     assert_eq!(desk.sh("rootnode orphans --json"), "[]\n");
     desk.refuses(3, "rootnode orphans remove host-1 nosuchlab12", "No such orphan");
