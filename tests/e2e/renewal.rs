@@ -155,7 +155,9 @@ fn after_expiry_the_server_mends_itself_and_a_host_is_issued_again() {
     let (files, _) = reissue(&world, &world.pki(), &host, soon());
     world.host().reconfigure_agent(&[]);
     let (own, _) = reissue(&world, &world.pki(), &Role::Controller, soon());
-    until("expiry", || own.leaf().unwrap().left(), Duration::is_zero);
+    // A certificate is good through the whole of its last second.
+    let valid = || [files.server(&host).is_ok(), own.verify_caller(&Role::Controller).is_ok()];
+    until("expiry", valid, |valid| *valid == [false; 2]);
     let expired = fs::read(&files.certificate).unwrap();
 
     world.platform.start_server();
