@@ -42,7 +42,8 @@ struct Proxy {
 }
 
 fn main() -> ExitCode {
-    rootnode_service::run(run(rootnode_service::command_line()))
+    // It shares the host with its clients. A thread on every core only competes with them.
+    rootnode_service::run_on(|cores| cores.div_ceil(2), run(rootnode_service::command_line()))
 }
 
 async fn run(options: Options) -> anyhow::Result<()> {

@@ -12,5 +12,5 @@ mod readiness;
 pub use command_line::command_line;
 pub use listener::Listener;
 pub use live_file::{LiveFile, read_text};
-pub use process::run;
+pub use process::{run, run_on};
 pub use readiness::ready;

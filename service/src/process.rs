@@ -13,7 +13,15 @@ use crate::logging;
 /// A signal just drops the program. Each one must survive `kill -9` anyway, so there is no second,
 /// gentler way to stop that could hide a fault in the first.
 pub fn run(program: impl Future<Output = anyhow::Result<()>>) -> ExitCode {
-    match try_run(program) {
+    run_on(|cores| cores, program)
+}
+
+/// [`run`] with as many worker threads as `threads` makes of the number of cores.
+pub fn run_on(
+    threads: fn(usize) -> usize,
+    program: impl Future<Output = anyhow::Result<()>>,
+) -> ExitCode {
+    match try_run(threads(std::thread::available_parallelism().map_or(1, usize::from)), program) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             logging::fatal(&error);
@@ -22,14 +30,18 @@ pub fn run(program: impl Future<Output = anyhow::Result<()>>) -> ExitCode {
     }
 }
 
-fn try_run(program: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+fn try_run(
+    threads: usize,
+    program: impl Future<Output = anyhow::Result<()>>,
+) -> anyhow::Result<()> {
     logging::start()?;
 
     // The usual soft limit of 1,024 open files is less than one class needs.
     let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, hard, hard).context("raising the open file limit")?;
 
-    let runtime = tokio::runtime::Runtime::new()?;
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
     let outcome = runtime.block_on(async {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
