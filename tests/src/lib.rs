@@ -5,5 +5,6 @@ pub mod command;
 pub mod image;
 pub mod postgres;
 pub mod timing;
+pub mod usage;
 pub mod wait;
 pub mod world;
