@@ -53,12 +53,17 @@ if ! command -v prometheus >/dev/null || ! command -v promtool >/dev/null; then
   ) >&2
 fi
 
-export PATH="$PATH:$tools/schemathesis/bin"
-if [ ! -x "$tools/schemathesis/bin/schemathesis" ]; then
-  echo "Installing schemathesis into $tools/schemathesis" >&2
-  python3 -m venv "$tools/schemathesis"
-  "$tools/schemathesis/bin/pip" install -q schemathesis==4.32.5 >&2
-fi
+# need_from_pypi PROGRAM PACKAGE... installs it in a virtual environment of its own.
+need_from_pypi() {
+  local dir="$tools/$1"
+  export PATH="$PATH:$dir/bin"
+  [ ! -x "$dir/bin/$1" ] || return 0
+  echo "Installing $1 into $dir" >&2
+  python3 -m venv "$dir"
+  "$dir/bin/pip" install -q "${@:2}" >&2
+}
+
+need_from_pypi schemathesis schemathesis==4.32.5
 
 # Cargo builds as you. What it then runs makes namespaces, and needs root.
 cargo_as_root() {

@@ -1,6 +1,9 @@
 //! What a process and its descendants use, as `/proc` tells it.
 
-use std::{fs, time::Instant};
+use std::{
+    fs,
+    time::{Duration, Instant},
+};
 
 /// `USER_HZ`, the unit of CPU times in `/proc`.
 const TICKS_A_SECOND: f64 = 100.0;
@@ -26,6 +29,23 @@ pub fn cpu_shares(roots: &[u32], work: impl FnOnce()) -> Vec<f64> {
     work();
     let taken = began.elapsed().as_secs_f64();
     roots.iter().zip(before).map(|(root, before)| (cpu_seconds(*root) - before) / taken).collect()
+}
+
+/// Returns once the whole machine has been all but idle for a moment, or after a few seconds.
+pub fn wait_for_quiet() {
+    const MOMENT: Duration = Duration::from_millis(50);
+    let busy_ticks = || {
+        let stat = fs::read_to_string("/proc/stat").expect("/proc/stat");
+        // user, nice and system.
+        stat.split_whitespace().skip(1).take(3).flat_map(str::parse::<u64>).sum::<u64>()
+    };
+    for _ in 0..100 {
+        let before = busy_ticks();
+        std::thread::sleep(MOMENT);
+        if busy_ticks() <= before + 1 {
+            return;
+        }
+    }
 }
 
 pub fn resident_mb(root: u32) -> f64 {

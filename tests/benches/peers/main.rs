@@ -1,0 +1,46 @@
+//! RootNode beside its peers, in the sealed world, with the Docker settings that we ship.
+//!
+//! Arguments name the parts to run. A run of all parts also draws docs/performance.svg.
+
+mod bare;
+mod chart;
+mod gateway;
+mod hub;
+mod labs;
+mod report;
+mod wrk;
+
+use report::Row;
+
+type Part = fn() -> Vec<Row>;
+
+/// The full host is last, since the kernel takes a while to clear it away.
+const PARTS: [(&str, Part); 5] = [
+    ("single", labs::one_at_a_time),
+    ("burst", labs::fifty_at_once),
+    ("gateway", gateway::compare),
+    ("hundred", labs::with_a_hundred),
+    ("full", labs::on_a_full_host),
+];
+
+fn main() -> anyhow::Result<()> {
+    // Cargo adds `--bench`.
+    let asked: Vec<_> = std::env::args().skip(1).filter(|name| !name.starts_with('-')).collect();
+    let names = PARTS.map(|(name, _)| name);
+    let known = asked.iter().all(|name| names.contains(&name.as_str()));
+    anyhow::ensure!(known, "the parts are {}", names.join(", "));
+
+    let mut rows = Vec::new();
+    for (name, part) in PARTS {
+        if asked.is_empty() || asked.iter().any(|asked| asked == name) {
+            eprintln!("Running {name}");
+            rows.extend(part());
+        }
+    }
+    report::print(&rows);
+    if asked.is_empty() {
+        let place = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/performance.svg");
+        std::fs::write(place, chart::draw(&rows))?;
+    }
+    Ok(())
+}
