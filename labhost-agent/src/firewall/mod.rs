@@ -2,100 +2,118 @@
 //!
 //! It writes to no other table, and leaves its own in place when the agent stops.
 
+mod batch;
+mod monitor;
 pub mod nft;
 mod ruleset;
 mod syntax;
 
-use std::{fs, sync::Arc, time::Duration};
+use std::{convert::Infallible, fs, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use rootnode_proto::{LabId, labhost::NoticeKind};
+use tokio::{sync::watch, time::timeout};
 
 pub use self::ruleset::{TABLE, fixed_chains};
-use self::{nft::Listing, ruleset::Existing};
+use self::{
+    batch::{Batch, Existing},
+    monitor::Monitor,
+    nft::Listing,
+};
 use crate::{host::Host, roster::Members};
 
-/// With the time to list and rewrite a large table, a repair stays well under 2 s.
-const CHECK_EVERY: Duration = Duration::from_millis(250);
+/// After a failure or a repair, so that a fight with another program does not take a whole core.
+const PAUSE: Duration = Duration::from_millis(250);
 
-/// The table as it was read back after a write. nft normalises rules, so this is the only thing
-/// that a later listing can be compared with.
-struct Baseline {
-    listing: Listing,
-    generation: u32,
-    /// Nobody else changed nftables between our write and the listing.
-    certain: bool,
+/// What is known of the kernel's table.
+enum Table {
+    Holds(Members),
+    Unknown,
+    Tampered,
+}
+
+impl Table {
+    /// The table once `seen` batches have changed it, of which `ours` should be ours.
+    fn after(self, ours: usize, seen: Option<usize>) -> Self {
+        match seen {
+            Some(seen) if seen > ours => Self::Tampered,
+            Some(seen) if seen == ours => self,
+            _ => Self::Unknown,
+        }
+    }
 }
 
 pub async fn run(host: Arc<Host>) {
     let mut roster = host.roster.subscribe();
-    let mut baseline = None;
     loop {
-        let changed = roster.has_changed().unwrap_or_default();
-        if changed || !baseline.as_ref().is_some_and(Baseline::is_current) {
-            let members = roster.borrow_and_update().clone();
-            match update(&host, &members, baseline.take(), changed).await {
-                Ok(next) => baseline = Some(next),
-                Err(error) => {
-                    let error = format!("{error:#}");
-                    if host.firewall.problem().as_ref() != Some(&error) {
-                        tracing::error!("no lab starts without the firewall: {error}");
-                    }
-                    host.firewall.publish(members.revision, Err(error));
-                }
-            }
+        let mut members = Members::default();
+        let Err(error) = follow(&host, &mut roster, &mut members).await;
+        let error = format!("{error:#}");
+        if host.firewall.problem().as_ref() != Some(&error) {
+            tracing::error!("no lab starts without the firewall: {error}");
         }
-        let _ = tokio::time::timeout(CHECK_EVERY, roster.clone().changed()).await;
+        host.firewall.publish(members.revision, Err(error));
+        let _ = timeout(PAUSE, roster.changed()).await;
     }
 }
 
-impl Baseline {
-    fn is_current(&self) -> bool {
-        self.certain && nft::generation().is_ok_and(|now| now == self.generation)
-    }
-}
-
-async fn update(
+/// Leaves in `members` the roster that it failed to write.
+async fn follow(
     host: &Host,
-    members: &Members,
-    baseline: Option<Baseline>,
-    roster_changed: bool,
-) -> anyhow::Result<Baseline> {
-    let generation = nft::generation()?;
-    let (listing, tampered) = match baseline {
-        Some(baseline) if baseline.generation == generation => (baseline.listing, false),
-        Some(baseline) => {
-            let listing = Listing::read().await?;
-            let tampered = listing != baseline.listing;
-            if !tampered && !roster_changed && baseline.certain {
-                return Ok(Baseline { generation, ..baseline });
-            }
-            (listing, tampered)
+    roster: &mut watch::Receiver<Members>,
+    members: &mut Members,
+) -> anyhow::Result<Infallible> {
+    *members = roster.borrow_and_update().clone();
+    let (mut monitor, mut table) = (Monitor::open()?, Table::Unknown);
+    loop {
+        table = table.after(0, monitor.batches()?);
+        if let Table::Holds(held) = &table {
+            host.firewall.publish(held.revision, Ok(()));
         }
-        None => (Listing::read().await?, false),
-    };
-
-    let load = async |existing| {
-        let before = nft::generation()?;
-        nft::load(&ruleset::build(members, host.settings.subnet_pool.0, &existing)).await?;
-        anyhow::Ok(before)
-    };
-    let chains = listing.chains();
-    let flushed = if tampered { None } else { load(Existing::Chains(&chains)).await.ok() };
-    let before = match flushed {
-        Some(before) => before,
-        None => load(Existing::Untrusted).await?,
-    };
-    host.firewall.publish(members.revision, Ok(()));
-    if tampered {
-        let detail = "something else changed the table inet rootnode, and it was put back";
-        host.outbox.notice(None, NoticeKind::FirewallRepaired, detail.into());
+        table = match table {
+            Table::Holds(held) if held.revision == members.revision => {
+                tokio::select! {
+                    () = monitor.stirred() => {}
+                    changed = roster.changed() => changed?,
+                }
+                Table::Holds(held)
+            }
+            Table::Holds(held) => match batch::change(&held, members) {
+                Some(change) => {
+                    load(&mut monitor, &change, members).await.unwrap_or(Table::Unknown)
+                }
+                None => Table::Holds(members.clone()),
+            },
+            Table::Unknown => rewrite(host, &mut monitor, members).await?,
+            Table::Tampered => {
+                let whole =
+                    batch::whole(members, host.settings.subnet_pool.0, &Existing::Untrusted);
+                let table = load(&mut monitor, &whole, members).await?;
+                let detail = "something else changed the table inet rootnode, and it was put back";
+                host.outbox.notice(None, NoticeKind::FirewallRepaired, detail.into());
+                let _ = timeout(PAUSE, roster.changed()).await;
+                table
+            }
+        };
+        *members = roster.borrow_and_update().clone();
     }
+}
 
-    // Read before the listing too, so that a change during it is looked at again.
-    let generation = nft::generation()?;
-    let listing = Listing::read().await?;
-    Ok(Baseline { listing, generation, certain: nft::generation()? == before.wrapping_add(1) })
+/// Without losing a packet, if the table that is there allows it.
+async fn rewrite(host: &Host, monitor: &mut Monitor, members: &Members) -> anyhow::Result<Table> {
+    let whole = |existing| batch::whole(members, host.settings.subnet_pool.0, existing);
+    let chains = Listing::read().await?.chains();
+    match load(monitor, &whole(&Existing::Chains(&chains)), members).await {
+        Ok(table) => Ok(table),
+        Err(_) => load(monitor, &whole(&Existing::Untrusted), members).await,
+    }
+}
+
+async fn load(monitor: &mut Monitor, batch: &Batch, members: &Members) -> anyhow::Result<Table> {
+    let loaded = nft::load(batch).await;
+    // Counted after a failure too, since the batch may have gone in all the same.
+    let seen = monitor.batches()?;
+    loaded.map(|()| Table::Holds(members.clone()).after(1, seen))
 }
 
 /// An `inet` table does not see ARP. With this setting the host answers only for the bridge's own

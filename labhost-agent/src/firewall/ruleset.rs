@@ -1,17 +1,21 @@
-//! The whole firewall as a pure function of the labs. Each rule stands under its nft syntax.
+//! The firewall's rules. Each stands under its nft syntax.
+
+use std::collections::BTreeMap;
 
 use ipnet::Ipv4Net;
 use nftables::{
     expr::{FibFlag, FibResult, MetaKey},
-    schema::{Chain, FlushObject, NfCmd, NfListObject, NfObject, Nftables, Rule, Table},
+    schema::{Chain, Rule},
     types::{NfChainPolicy, NfChainType, NfFamily, NfHook},
 };
 use rootnode_proto::{LabId, ports};
 
 use super::syntax::*;
-use crate::{roster::Members, subnet::Subnet};
+use crate::subnet::Subnet;
 
 pub const TABLE: &str = "rootnode";
+/// The map from each lab's bridge to its chain.
+pub const LABS: &str = "labs";
 
 /// Before defragmentation (-400), which would answer a forged source with an ICMP error.
 const GUARD_PRIORITY: i32 = -450;
@@ -19,59 +23,39 @@ const GUARD_PRIORITY: i32 = -450;
 const REDIRECT_PRIORITY: i32 = -110;
 const FILTER_PRIORITY: i32 = -10;
 
-/// What to do about the table that is there.
-pub enum Existing<'a> {
-    /// Flush it and delete those of these chains that are no longer wanted. No packet is lost.
-    Chains(&'a [String]),
-    /// Delete it. That undoes any tampering, but drops packets for a moment.
-    Untrusted,
-}
-
-/// One atomic batch that leaves exactly the table for `members`.
-pub fn build(members: &Members, pool: Ipv4Net, existing: &Existing) -> Nftables<'static> {
-    let mut table = Builder::default();
-    table.guard();
-    table.redirect();
-    table.forward();
-    table.input(members, pool);
-    table.services();
-    table.refuse();
-    for (id, member) in &members.labs {
-        table.lab(id, member.subnet);
-    }
-
-    let own = || Table { family: NfFamily::INet, name: TABLE.into(), handle: None };
-    let mut batch = vec![NfCmd::Add(NfListObject::Table(own()))];
-    match existing {
-        Existing::Untrusted => {
-            batch.push(NfCmd::Delete(NfListObject::Table(own())));
-            batch.push(NfCmd::Add(NfListObject::Table(own())));
-        }
-        Existing::Chains(_) => batch.push(NfCmd::Flush(FlushObject::Table(own()))),
-    }
-    let wanted: std::collections::HashSet<_> =
-        table.chains.iter().map(|chain| chain.name.to_string()).collect();
-    batch.extend(table.chains.into_iter().map(|chain| NfCmd::Add(NfListObject::Chain(chain))));
-    batch.extend(table.rules.into_iter().map(|rule| NfCmd::Add(NfListObject::Rule(rule))));
-    if let Existing::Chains(names) = existing {
-        let stale = names.iter().filter(|name| !wanted.contains(*name));
-        batch.extend(stale.map(|name| NfCmd::Delete(NfListObject::Chain(chain(name)))));
-    }
-    Nftables { objects: batch.into_iter().map(NfObject::CmdObject).collect() }
-}
-
-/// The chains that the table has even without labs, each with how many rules it then holds.
-pub fn fixed_chains(pool: Ipv4Net) -> std::collections::BTreeMap<String, usize> {
-    let mut chains = std::collections::BTreeMap::new();
-    for object in build(&Members::default(), pool, &Existing::Untrusted).objects.iter() {
-        if let NfObject::CmdObject(NfCmd::Add(NfListObject::Rule(rule))) = object {
-            *chains.entry(rule.chain.to_string()).or_default() += 1;
-        }
+/// The chains that the table has even without labs, each with how many rules it holds.
+pub fn fixed_chains(pool: Ipv4Net) -> BTreeMap<String, usize> {
+    let mut chains = BTreeMap::new();
+    for rule in fixed(pool).rules {
+        *chains.entry(rule.chain.into_owned()).or_default() += 1;
     }
     chains
 }
 
-fn chain(name: &str) -> Chain<'static> {
+pub fn fixed(pool: Ipv4Net) -> Rules {
+    let mut table = Rules::default();
+    table.guard();
+    table.redirect();
+    table.forward();
+    table.input(pool);
+    table.services();
+    table.refuse();
+    table
+}
+
+pub fn lab(id: &LabId, subnet: Subnet) -> Rules {
+    let mut table = Rules { chains: vec![chain(&id.chain_name())], rules: Vec::new() };
+    let own_source = || is(field("ip", "saddr"), text(subnet.address()));
+    // ip saddr LAB ip daddr GATEWAY goto services
+    let to_gateway = is(field("ip", "daddr"), text(subnet.gateway()));
+    table.rule([own_source(), to_gateway, goto("services")]);
+    // ip saddr LAB goto refuse
+    table.rule([own_source(), goto("refuse")]);
+    table.rule([DROP]);
+    table
+}
+
+pub fn chain(name: &str) -> Chain<'static> {
     let name = name.to_owned().into();
     Chain { family: NfFamily::INet, table: TABLE.into(), name, ..Chain::default() }
 }
@@ -93,12 +77,12 @@ fn to_proxy(protocol: &'static str, ports: &[ports::Port]) -> Stmt {
 }
 
 #[derive(Default)]
-struct Builder {
-    chains: Vec<Chain<'static>>,
-    rules: Vec<Rule<'static>>,
+pub struct Rules {
+    pub chains: Vec<Chain<'static>>,
+    pub rules: Vec<Rule<'static>>,
 }
 
-impl Builder {
+impl Rules {
     fn base_chain(&mut self, name: &str, kind: NfChainType, hook: NfHook, priority: i32) {
         self.chains.push(Chain {
             _type: Some(kind),
@@ -153,14 +137,10 @@ impl Builder {
         self.rule([is(meta(MetaKey::Oifname), lab_bridges()), DROP]);
     }
 
-    fn input(&mut self, members: &Members, pool: Ipv4Net) {
+    fn input(&mut self, pool: Ipv4Net) {
         self.base_chain("input", NfChainType::Filter, NfHook::Input, FILTER_PRIORITY);
-        // An empty vmap does not load.
-        if !members.labs.is_empty() {
-            // iifname vmap { "rnl-ID" : goto ROOTNODE-ENV-ID, ... }
-            let chains = members.labs.keys().map(|id| (id.bridge_name(), id.chain_name()));
-            self.rule([dispatch(meta(MetaKey::Iifname), chains)]);
-        }
+        // iifname vmap @labs
+        self.rule([dispatch(meta(MetaKey::Iifname), LABS)]);
         // iifname "rnl-*" drop
         self.rule([from_lab(), DROP]);
         for (protocol, ports) in served() {
@@ -194,16 +174,5 @@ impl Builder {
         // meta l4proto tcp reject with tcp reset
         self.rule([is(meta(MetaKey::L4proto), text("tcp")), RESET]);
         self.rule([REJECT]);
-    }
-
-    fn lab(&mut self, id: &LabId, subnet: Subnet) {
-        self.chains.push(chain(&id.chain_name()));
-        let own_source = || is(field("ip", "saddr"), text(subnet.address()));
-        // ip saddr LAB ip daddr GATEWAY goto services
-        let to_gateway = is(field("ip", "daddr"), text(subnet.gateway()));
-        self.rule([own_source(), to_gateway, goto("services")]);
-        // ip saddr LAB goto refuse
-        self.rule([own_source(), goto("refuse")]);
-        self.rule([DROP]);
     }
 }

@@ -77,12 +77,13 @@ pub fn redirect(to: u16) -> Stmt {
     Statement::Redirect(Some(NAT { addr: None, family: None, port: Some(port(to)), flags: None }))
 }
 
-/// `KEY vmap { VALUE : goto CHAIN, ... }`
-pub fn dispatch(key: Expr, chains: impl Iterator<Item = (String, String)>) -> Stmt {
-    let items = chains.map(|(value, chain)| {
-        let verdict = Verdict::Goto(JumpTarget { target: chain.into() });
-        SetItem::Mapping(text(value), Expression::Verdict(verdict))
-    });
-    let data = Expression::Named(NamedExpression::Set(items.collect()));
-    Statement::VerdictMap(VerdictMap { key, data })
+/// `KEY vmap @MAP`
+pub fn dispatch(key: Expr, map: &str) -> Stmt {
+    Statement::VerdictMap(VerdictMap { key, data: text(format_args!("@{map}")) })
+}
+
+/// `KEY : goto CHAIN`, an element of such a map.
+pub fn leads_to(key: String, chain: String) -> Expr {
+    let verdict = Verdict::Goto(JumpTarget { target: chain.into() });
+    Expression::List(vec![text(key), Expression::Verdict(verdict)])
 }

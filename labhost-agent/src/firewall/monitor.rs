@@ -1,0 +1,152 @@
+//! Hears from the kernel of every change to our table, so that the table is never polled or listed.
+
+use std::{
+    io,
+    os::fd::{AsRawFd, OwnedFd},
+};
+
+use anyhow::Context;
+use nix::{
+    errno::Errno,
+    sys::socket::{
+        self, AddressFamily, MsgFlags, NetlinkAddr, SockFlag, SockProtocol, SockType, sockopt,
+    },
+};
+use tokio::io::unix::AsyncFd;
+
+use super::ruleset::TABLE;
+
+/// The mask of the multicast group `NFNLGRP_NFTABLES`.
+const GROUP: u32 = 1 << 6;
+/// `NFNL_SUBSYS_NFTABLES << 8 | NFT_MSG_NEWGEN`, which ends each batch's messages.
+const END_OF_BATCH: u16 = 10 << 8 | 15;
+const NFPROTO_INET: u8 = 1;
+/// Every other message names its object's table in attribute 1.
+const TABLE_ATTRIBUTE: u16 = 1;
+/// An `nlmsghdr`, and an `nfgenmsg`.
+const HEADERS: usize = 16 + 4;
+/// Holds the messages of a rewrite of the largest table. Only what is unread takes memory.
+const BACKLOG_BYTES: usize = 64 << 20;
+
+pub struct Monitor {
+    socket: AsyncFd<OwnedFd>,
+    count: Count,
+}
+
+impl Monitor {
+    pub fn open() -> anyhow::Result<Self> {
+        let open = || -> io::Result<_> {
+            let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+            let protocol = SockProtocol::NetlinkNetFilter;
+            let socket = socket::socket(AddressFamily::Netlink, SockType::Raw, flags, protocol)?;
+            socket::setsockopt(&socket, sockopt::RcvBufForce, &BACKLOG_BYTES)?;
+            socket::bind(socket.as_raw_fd(), &NetlinkAddr::new(0, GROUP))?;
+            AsyncFd::new(socket)
+        };
+        let socket = open().context("nftables needs root, and a kernel that has it")?;
+        Ok(Self { socket, count: Count::default() })
+    }
+
+    /// Returns when there may be something for [`Self::batches`] to count.
+    pub async fn stirred(&self) {
+        if let Ok(mut ready) = self.socket.readable().await {
+            ready.clear_ready();
+        }
+    }
+
+    /// How many batches changed our table since the last call, or `None` if messages were lost.
+    /// The kernel sends them before it answers `nft`, so a load that has ended is counted.
+    pub fn batches(&mut self) -> anyhow::Result<Option<usize>> {
+        // The kernel packs messages into datagrams of 8 KiB at most.
+        let (mut datagram, mut lost) = ([0; 16 << 10], false);
+        loop {
+            match socket::recv(self.socket.as_raw_fd(), &mut datagram, MsgFlags::empty()) {
+                Ok(length) => self.count.read(&datagram[..length]),
+                Err(Errno::ENOBUFS) => lost = true,
+                Err(Errno::EAGAIN) => break,
+                Err(error) => return Err(error).context("hearing of changes to nftables"),
+            }
+        }
+        Ok(Some(std::mem::take(&mut self.count.batches)).filter(|_| !lost))
+    }
+}
+
+#[derive(Default)]
+struct Count {
+    batches: usize,
+    /// The batch whose end has not come yet has changed our table.
+    touched: bool,
+}
+
+impl Count {
+    fn read(&mut self, datagram: &[u8]) {
+        let length = |rest: &[u8]| Some(u32::from_ne_bytes(*rest.first_chunk()?) as usize);
+        for message in parts(datagram, HEADERS, length) {
+            if message[4..6] == END_OF_BATCH.to_ne_bytes() {
+                self.batches += usize::from(std::mem::take(&mut self.touched));
+            } else {
+                self.touched |= message[16] == NFPROTO_INET && names_our_table(&message[HEADERS..]);
+            }
+        }
+    }
+}
+
+fn names_our_table(attributes: &[u8]) -> bool {
+    let length = |rest: &[u8]| Some(u16::from_ne_bytes(*rest.first_chunk()?).into());
+    parts(attributes, 4, length).any(|attribute| {
+        attribute[2..4] == TABLE_ATTRIBUTE.to_ne_bytes()
+            && attribute[4..].strip_suffix(&[0]) == Some(TABLE.as_bytes())
+    })
+}
+
+/// Netlink's messages and attributes each begin with their length, and are padded to four bytes.
+fn parts(
+    mut rest: &[u8],
+    shortest: usize,
+    length: impl Fn(&[u8]) -> Option<usize>,
+) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let part = rest.get(..length(rest).filter(|length| *length >= shortest)?)?;
+        rest = rest.get(part.len().next_multiple_of(4)..).unwrap_or_default();
+        Some(part)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    fn message(kind: u16, family: u8, name: &str) -> Vec<u8> {
+        let mut attribute = (name.len() as u16 + 5).to_ne_bytes().to_vec();
+        attribute.extend(TABLE_ATTRIBUTE.to_ne_bytes().into_iter().chain(name.bytes()));
+        attribute.resize((attribute.len() + 1).next_multiple_of(4), 0);
+        let length = (HEADERS + attribute.len()) as u32;
+        let rest = [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, family, 0, 0, 0];
+        [&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &rest, &attribute].concat()
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(2), ..Default::default() })]
+
+        #[test]
+        fn only_batches_that_name_our_table_count_however_they_are_packed(
+            batches in prop::collection::vec(
+                prop::collection::vec((1..3u8, "rootnode2?|filter"), 0..4),
+                0..6,
+            ),
+            per_datagram in 1..5usize,
+        ) {
+            let mut messages = Vec::new();
+            for batch in &batches {
+                messages.extend(batch.iter().map(|(family, name)| message(10 << 8, *family, name)));
+                messages.push(message(END_OF_BATCH, 0, ""));
+            }
+            let mut count = Count::default();
+            messages.chunks(per_datagram).for_each(|datagram| count.read(&datagram.concat()));
+            let ours = batches.iter().filter(|batch| batch.contains(&(1, TABLE.into())));
+            prop_assert_eq!(count.batches, ours.count());
+        }
+    }
+}
