@@ -2,6 +2,7 @@
 
 use std::{
     net::IpAddr,
+    path::Path,
     time::{Duration, SystemTime},
 };
 
@@ -9,7 +10,7 @@ use anyhow::Context;
 use rustls::pki_types::CertificateDer;
 use x509_parser::{certificate::X509Certificate, extensions::GeneralName};
 
-use crate::authority::CLOCK_SKEW;
+use crate::{authority::CLOCK_SKEW, tls::certificates};
 
 /// A certificate counts in whole seconds, so a shorter one could be due as soon as it is made.
 const MIN_LIFETIME: Duration = Duration::from_secs(5);
@@ -26,6 +27,11 @@ pub struct Leaf {
 }
 
 impl Leaf {
+    /// The first certificate of a PEM file, whoever issued it.
+    pub fn read(path: &Path) -> anyhow::Result<Self> {
+        Self::parse(&certificates(path)?[0]).with_context(|| format!("parsing {}", path.display()))
+    }
+
     pub fn parse(der: &[u8]) -> anyhow::Result<Self> {
         let parsed = x509(der)?;
         let validity = parsed.validity();

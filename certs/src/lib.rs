@@ -5,7 +5,6 @@
 
 mod authority;
 mod bundle;
-mod expiry;
 mod leaf;
 mod renewal;
 mod role;
@@ -14,7 +13,6 @@ pub mod tls;
 
 pub use authority::{Authority, Identity};
 pub use bundle::Bundle;
-pub use expiry::expiry_of;
 pub use leaf::Leaf;
 pub use renewal::{Petition, Renewal};
 pub use role::Role;

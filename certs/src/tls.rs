@@ -116,8 +116,7 @@ impl Files {
     }
 
     pub fn leaf(&self) -> anyhow::Result<Leaf> {
-        Leaf::parse(&certificates(&self.certificate)?[0])
-            .with_context(|| format!("parsing {}", self.certificate.display()))
+        Leaf::read(&self.certificate)
     }
 
     /// Whether a rotation has added a CA after the one that signed the certificate.
@@ -136,13 +135,16 @@ impl Files {
 
     /// When the certificate or its CA expires, whichever is first.
     pub fn expiry(&self) -> anyhow::Result<SystemTime> {
-        let expiry = |path: &Path| -> anyhow::Result<SystemTime> {
-            let chain = certificates(path)?;
-            let (_, parsed) = x509_parser::parse_x509_certificate(&chain[0])
-                .with_context(|| format!("parsing {}", path.display()))?;
-            Ok(parsed.validity().not_after.to_datetime().into())
-        };
-        Ok(expiry(&self.certificate)?.min(expiry(&self.ca)?))
+        Ok(self.leaf()?.expires.min(self.ca_expiry()?))
+    }
+
+    /// Of the CA that signed the certificate, which is one of two during a rotation, or else of the
+    /// newest.
+    pub fn ca_expiry(&self) -> anyhow::Result<SystemTime> {
+        let all = certificates(&self.ca)?;
+        let signer = self.leaf().ok().and_then(|leaf| all.iter().rfind(|ca| leaf.is_signed_by(ca)));
+        let ca = Leaf::parse(signer.unwrap_or(&all[all.len() - 1]));
+        Ok(ca.with_context(|| format!("parsing {}", self.ca.display()))?.expires)
     }
 
     fn roots(&self) -> anyhow::Result<Arc<RootCertStore>> {
@@ -177,11 +179,9 @@ impl Files {
                 }
             }
         }
-        Err(anyhow::anyhow!("the key is not the certificate's").context(self.mismatch()))
-    }
-
-    fn mismatch(&self) -> String {
-        format!("using {} with {}", self.key.display(), self.certificate.display())
+        Err(anyhow::anyhow!("the key is not the certificate's")).with_context(|| {
+            format!("using {} with {}", self.key.display(), self.certificate.display())
+        })
     }
 }
 

@@ -1,6 +1,6 @@
 use std::{fs, os::unix::fs::PermissionsExt, path::Path, process::Command};
 
-use rootnode_certs::{Role, tls::Files};
+use rootnode_certs::{Leaf, Role, tls::Files};
 
 fn certs(dir: &Path, args: &[&str]) -> Result<(), String> {
     let program = env!("CARGO_BIN_EXE_rootnode-certs");
@@ -41,4 +41,22 @@ fn a_ca_is_needed_first_and_never_overwritten() {
     let key = fs::read(dir.join("ca.key")).unwrap();
     assert!(certs(dir, &["ca"]).unwrap_err().contains("ca.key exists"));
     assert_eq!(fs::read(dir.join("ca.key")).unwrap(), key);
+}
+
+#[test]
+fn during_a_rotation_a_certificate_ends_with_the_ca_that_signed_it() {
+    let temp = tempfile::tempdir().unwrap();
+    let dirs = [("old", "1day"), ("new", "30days")].map(|(name, valid_for)| {
+        let dir = temp.path().join(name);
+        certs(&dir, &["ca", "--valid-for", valid_for]).unwrap();
+        certs(&dir, &["gateway"]).unwrap();
+        dir
+    });
+    let both = temp.path().join("both.crt");
+    fs::write(&both, dirs.each_ref().map(|dir| fs::read(dir.join("ca.crt")).unwrap()).concat())
+        .unwrap();
+    for dir in dirs {
+        let files = Files { ca: both.clone(), ..Files::in_dir(&dir, &Role::Gateway) };
+        assert_eq!(files.expiry().unwrap(), Leaf::read(&dir.join("ca.crt")).unwrap().expires);
+    }
 }

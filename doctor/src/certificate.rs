@@ -32,8 +32,8 @@ pub fn check(id: &str, files: &Files, role: &Role) -> Check {
         Role::Controller | Role::Gateway => files.verify_caller(role),
         Role::Host(_) => files.server(role).map(drop),
     };
-    let left = |files: &Files| {
-        Some(files.expiry().ok()?.duration_since(SystemTime::now()).unwrap_or_default())
+    let left = |end: anyhow::Result<SystemTime>| {
+        Some(end.ok()?.duration_since(SystemTime::now()).unwrap_or_default())
     };
     let facts = Facts {
         // A PEM error can quote a line of the key, so only TLS's own verdict is passed on.
@@ -41,8 +41,8 @@ pub fn check(id: &str, files: &Files, role: &Role) -> Check {
             cause if cause.starts_with("invalid peer certificate") => format!("{error}: {cause}"),
             _ => format!("unusable files: {error}"),
         }),
-        left: left(files),
-        ca_left: left(&Files { certificate: files.ca.clone(), ..files.clone() }),
+        left: left(files.expiry()),
+        ca_left: left(files.ca_expiry()),
         overdue: files.leaf().is_ok_and(|leaf| leaf.is_overdue()),
         of_older_ca: files.is_of_older_ca(),
         key_mode: files.key.metadata().ok().map(|key| key.mode()),

@@ -2,6 +2,7 @@
 //! is the same on every server. A label is a host, a template, a route or a word from a fixed set.
 
 use std::{
+    collections::HashSet,
     path::PathBuf,
     sync::{Arc, OnceLock},
     time::Duration,
@@ -13,6 +14,7 @@ use prometheus_client::metrics::{
     family::Family,
     histogram::{Histogram, exponential_buckets},
 };
+use rootnode_certs::{Leaf, tls};
 use rootnode_service::{
     LiveFile,
     monitor::{Monitored, Scrape},
@@ -98,14 +100,8 @@ impl Metrics {
     }
 
     /// The controller's files, each read once however many hosts name them.
-    async fn controller_files(&self) -> store::Result<Vec<rootnode_certs::tls::Files>> {
-        let mut all = Vec::new();
-        for files in self.store.host_addresses().await?.iter().flat_map(|host| host.tls_files()) {
-            if !all.contains(&files) {
-                all.push(files);
-            }
-        }
-        Ok(all)
+    async fn controller_files(&self) -> store::Result<HashSet<tls::Files>> {
+        Ok(self.store.host_addresses().await?.iter().flat_map(|host| host.tls_files()).collect())
     }
 }
 
@@ -155,7 +151,7 @@ impl Monitored for Metrics {
         let files = tokio::time::timeout(patience, fleet).await.ok().and_then(Result::ok);
         scrape.gauge("database_up", "Whether the fleet could be read", files.is_some().into());
         let controller = files.iter().flatten().map(|files| files.expiry().ok()).min();
-        let api = self.api_certificate.as_deref().map(|path| rootnode_certs::expiry_of(path).ok());
+        let api = self.api_certificate.as_deref().map(|path| Some(Leaf::read(path).ok()?.expires));
         let expiries = [("controller", controller), ("api", api)];
         scrape.certificates(expiries.into_iter().filter_map(|(name, at)| Some((name, at?))));
     }

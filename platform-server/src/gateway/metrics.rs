@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use http::StatusCode;
 use prometheus_client::metrics::{counter::Counter, family::Family};
+use rootnode_certs::Leaf;
 use rootnode_service::monitor::{Monitored, Scrape};
 
 use super::Gateway;
@@ -41,8 +42,10 @@ impl Monitored for Metrics {
         scrape.add("gateway_admitted", "Requests that were let in", admitted.clone());
         scrape.add("gateway_refused", "Requests that got an error page", refused.clone());
         let own = ("gateway", settings.lab_limits().identity.expiry().ok());
-        let web =
-            settings.tls_cert.iter().map(|path| ("web", rootnode_certs::expiry_of(path).ok()));
+        let web = settings
+            .tls_cert
+            .iter()
+            .map(|path| ("web", Leaf::read(path).ok().map(|leaf| leaf.expires)));
         scrape.certificates(web.chain([own]));
     }
 }
