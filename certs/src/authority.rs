@@ -42,17 +42,15 @@ impl Identity {
         for (path, ..) in &files {
             ensure!(!path.exists(), "{} exists: move it away to make a new one", path.display());
         }
-        for (path, pem, mode) in files {
-            OpenOptions::new()
-                .write(true)
-                .create_new(true)
-                .mode(mode)
-                .open(&path)
-                .and_then(|mut file| file.write_all(pem.as_bytes()).and_then(|()| file.sync_all()))
-                .with_context(|| format!("writing {}", path.display()))?;
-        }
-        Ok(())
+        files.iter().try_for_each(|(path, pem, mode)| write_new(path, pem, *mode))
     }
+}
+
+/// Writes a file that must not exist yet, and has this mode from its first moment.
+pub(crate) fn write_new(path: &Path, text: &str, mode: u32) -> anyhow::Result<()> {
+    let file = OpenOptions::new().write(true).create_new(true).mode(mode).open(path);
+    file.and_then(|mut file| file.write_all(text.as_bytes()).and_then(|()| file.sync_all()))
+        .with_context(|| format!("writing {}", path.display()))
 }
 
 /// The CA, with its key.

@@ -1,13 +1,6 @@
 //! A lab host's bundle: the one file that goes from the platform to a new host.
 
-use std::{
-    fs::{self, OpenOptions},
-    io::Write,
-    net::SocketAddr,
-    os::unix::fs::OpenOptionsExt,
-    path::Path,
-    time::SystemTime,
-};
+use std::{net::SocketAddr, path::Path, time::SystemTime};
 
 use anyhow::{Context, anyhow};
 use rootnode_proto::HostId;
@@ -15,7 +8,7 @@ use rootnode_service::read_text;
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde::{Deserialize, Serialize};
 
-use crate::{Authority, Identity, Role};
+use crate::{Authority, Identity, Role, authority::write_new};
 
 /// It holds the host's private key, so it has no `Debug`.
 #[derive(Deserialize, Serialize)]
@@ -47,10 +40,7 @@ impl Bundle {
 
     /// Writes a new file that only its owner can read.
     pub fn save(&self, path: &Path) -> anyhow::Result<()> {
-        let text = serde_json::to_string_pretty(self)? + "\n";
-        let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path);
-        file.and_then(|mut file| file.write_all(text.as_bytes()).and_then(|()| file.sync_all()))
-            .with_context(|| format!("writing {}", path.display()))
+        write_new(path, &(serde_json::to_string_pretty(self)? + "\n"), 0o600)
     }
 
     pub fn read(path: &Path) -> anyhow::Result<Self> {
@@ -76,8 +66,6 @@ impl Bundle {
     pub fn unpack(&self, dir: &Path) -> anyhow::Result<()> {
         let identity = Identity { certificate: self.certificate.clone(), key: self.key.clone() };
         identity.save(dir, &self.role().file_stem())?;
-        let mut ca = fs::File::create_new(dir.join("ca.crt"))?;
-        ca.write_all(self.ca.as_bytes())?;
-        Ok(ca.sync_all()?)
+        write_new(&dir.join("ca.crt"), &self.ca, 0o644)
     }
 }

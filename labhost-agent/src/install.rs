@@ -1,7 +1,7 @@
 //! `labhost-agent install`: puts a bundle's files in place, once the agent is known to accept them.
 
 use std::{
-    fs::{self, DirBuilder},
+    fs::{self, DirBuilder, File},
     io::{ErrorKind, Write},
     os::unix::fs::DirBuilderExt,
     path::{self, Path, PathBuf},
@@ -70,6 +70,11 @@ impl Command {
             fs::rename(from, &to).with_context(|| format!("writing {}", to.display()))?;
         }
         env.persist(&env_file)?;
+        // The bundle is about to be deleted, and the key has no other copy.
+        for dir in [pki, env_file.with_file_name("")] {
+            let synced = File::open(&dir).and_then(|dir| dir.sync_all());
+            synced.with_context(|| format!("writing into {}", dir.display()))?;
+        }
 
         let cpus = f64::from(offer.milli_cpus) / 1000.0;
         println!(
