@@ -2,13 +2,13 @@
 
 use std::{
     os::unix::fs::MetadataExt,
-    path::{Path, absolute},
+    path::absolute,
     time::{Duration, SystemTime},
 };
 
 use rootnode_certs::{Role, tls::Files};
 
-use crate::{Check, quote};
+use crate::{Check, quote, quote_path};
 
 const DAY_SECS: u64 = 24 * 60 * 60;
 /// Someone who runs the doctor once a month still hears of the CA's expiry in time.
@@ -82,15 +82,11 @@ fn judge(id: &str, files: &Files, role: &Role, facts: &Facts) -> Check {
             ),
         ),
         _ if facts.key_mode.is_some_and(|mode| mode & 0o007 != 0) => {
-            let fix = format!("chmod o= {}", word(&files.key));
+            let fix = format!("chmod o= {}", quote_path(&files.key));
             Check::warn(id, "its private key is open to every user", fix)
         }
         _ => Check::pass(id, format!("valid for {days} more days")),
     }
-}
-
-fn word(path: &Path) -> String {
-    quote(absolute(path).unwrap_or_else(|_| path.into()))
 }
 
 /// `rootnode-certs` never overwrites, so the old files are first moved aside.
@@ -117,7 +113,8 @@ fn reissue(files: &Files, role: &Role, ca_key_here: bool, new_ca: bool) -> Strin
         Role::Host(host) => issue(&stem, &format!("host {host}")),
     }
     if !ca_key_here || files.certificate.file_stem() != Some(stem.as_ref()) {
-        let [ca, certificate, key] = [&files.ca, &files.certificate, &files.key].map(|f| word(f));
+        let [ca, certificate, key] =
+            [&files.ca, &files.certificate, &files.key].map(|f| quote_path(f));
         lines.push(format!(
             "# Then copy ca.crt, {stem}.crt and {stem}.key to {ca}, {certificate} and {key} on the \
              machine that was checked."
@@ -133,6 +130,8 @@ fn reissue(files: &Files, role: &Role, ca_key_here: bool, new_ca: bool) -> Strin
 
 #[cfg(test)]
 mod tests {
+    use std::path::Path;
+
     use super::*;
     use crate::Status;
 

@@ -1,6 +1,9 @@
 //! One check's result. Only a pass can be made without a fix.
 
-use std::ffi::OsStr;
+use std::{
+    ffi::OsStr,
+    path::{self, Path},
+};
 
 use rootnode_proto::labhost::{self, CheckStatus};
 use serde::{Deserialize, Serialize};
@@ -62,6 +65,11 @@ pub fn quote(text: impl AsRef<OsStr>) -> String {
     let text = text.as_ref().to_string_lossy().replace(char::is_control, "\u{fffd}");
     // The one thing that cannot be quoted is a NUL, which is gone by now.
     shlex::try_quote(&text).unwrap_or_default().into_owned()
+}
+
+/// A path as one shell word that means the same in any directory.
+pub fn quote_path(path: &Path) -> String {
+    quote(path::absolute(path).unwrap_or_else(|_| path.into()))
 }
 
 #[cfg(test)]

@@ -7,5 +7,5 @@ pub mod certificate;
 mod check;
 mod command;
 
-pub use check::{Check, Status, quote};
+pub use check::{Check, Status, quote, quote_path};
 pub use command::{Options, table};

@@ -5,8 +5,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use aws_lc_rs::digest::{Digest, SHA256};
-use rand::distr::{Alphanumeric, SampleString};
+use aws_lc_rs::digest::Digest;
 use secrecy::{ExposeSecret, SecretString};
 use subtle::ConstantTimeEq;
 use tokio::{
@@ -14,14 +13,15 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use crate::store::{self, KeySecret, Role, Store, Wake};
+use crate::{
+    secret::{self, RANDOM_LEN, digest},
+    store::{self, KeySecret, Role, Store, Wake},
+};
 
 /// What the audit trail calls the key that the server was started with.
 pub const SHARED: &str = "shared";
 /// Lets a secret scanner recognise a leaked key.
 const PREFIX: &str = "rnk_";
-/// 256 bits.
-const RANDOM_LEN: usize = 43;
 /// Guarantees progress when a notification is lost.
 const REFRESH_EVERY: Duration = Duration::from_secs(2);
 /// The longest that a revoked key works on a server that hears no notification.
@@ -49,12 +49,8 @@ pub struct Keyring {
     asked: Mutex<Option<Instant>>,
 }
 
-fn digest(secret: &[u8]) -> Digest {
-    aws_lc_rs::digest::digest(&SHA256, secret)
-}
-
 pub fn new_secret() -> (SecretString, Digest) {
-    let secret = PREFIX.to_owned() + &Alphanumeric.sample_string(&mut rand::rng(), RANDOM_LEN);
+    let secret = PREFIX.to_owned() + &secret::random();
     let digest = digest(secret.as_bytes());
     (secret.into(), digest)
 }

@@ -15,6 +15,7 @@ mod metrics;
 mod placement;
 mod renewal;
 mod report;
+mod secret;
 mod settings;
 mod store;
 mod tasks;

@@ -1,14 +1,13 @@
+//! The `LabHost` service: each call, handed to the part of the agent that does it.
+
 use std::sync::Arc;
 
 use futures::{StreamExt, stream::BoxStream};
-use rootnode_proto::{
-    InvalidId, LabId,
-    labhost::{
-        ApplyRequest, ApplyResponse, CanaryRequest, DescribeRequest, DoctorRequest, DoctorResponse,
-        HostInfo, ListLabsRequest, ListLabsResponse, LogsRequest, LogsResponse, Phase,
-        PrepareRequest, PrepareResponse, ProbeRequest, ProbeResponse, SaveRequest, SaveResponse,
-        StageRequest, StageResponse, WatchRequest, WatchResponse, lab_host_server::LabHost,
-    },
+use rootnode_proto::labhost::{
+    ApplyRequest, ApplyResponse, CanaryRequest, DescribeRequest, DoctorRequest, DoctorResponse,
+    HostInfo, ListLabsRequest, ListLabsResponse, LogsRequest, LogsResponse, Phase, PrepareRequest,
+    PrepareResponse, ProbeRequest, ProbeResponse, SaveRequest, SaveResponse, StageRequest,
+    StageResponse, WatchRequest, WatchResponse, lab_host_server::LabHost,
 };
 use tonic::{Request, Response, Status, Streaming};
 
@@ -32,8 +31,7 @@ impl Service {
     }
 
     fn record(&self, id: &str) -> Result<Record, Status> {
-        let id: LabId =
-            id.parse().map_err(|e: InvalidId| Status::invalid_argument(e.to_string()))?;
+        let id = super::lab_id(id)?;
         self.recovered()?.labs.record(&id).ok_or_else(|| Status::not_found("no such lab"))
     }
 }
@@ -41,7 +39,6 @@ impl Service {
 #[tonic::async_trait]
 impl LabHost for Service {
     type WatchStream = BoxStream<'static, Result<WatchResponse, Status>>;
-
     type CanaryStream = BoxStream<'static, Result<DoctorResponse, Status>>;
     type SaveStream = tokio_stream::wrappers::ReceiverStream<Result<SaveResponse, Status>>;
 

@@ -5,7 +5,6 @@ use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 use bytes::{Bytes, BytesMut};
 use futures::{StreamExt, stream::BoxStream};
 use rootnode_proto::{
-    InvalidId, LabId,
     labhost::{TunnelRequest, TunnelResponse, tunnel_server::Tunnel},
     tunnel::CHUNK_BYTES,
 };
@@ -51,8 +50,7 @@ impl Tunnel for Service {
         let mut messages = request.into_inner();
         let first = timeout(OPEN_DEADLINE, messages.message()).await.unwrap_or(Ok(None))?;
         let first = first.unwrap_or_default();
-        let id: LabId =
-            first.lab_id.parse().map_err(|e: InvalidId| Status::invalid_argument(e.to_string()))?;
+        let id = super::lab_id(&first.lab_id)?;
 
         let host = self.0.clone();
         let not_running = || Status::failed_precondition("the lab is not running on this host");

@@ -15,7 +15,7 @@ use crate::{docker, host::Host, labs::Record};
 
 pub async fn stage(host: &Host, mut messages: Streaming<StageRequest>) -> Result<(), Status> {
     let first = messages.message().await?.unwrap_or_default();
-    let id: LabId = first.lab_id.parse().map_err(|_| Status::invalid_argument("bad lab id"))?;
+    let id = super::lab_id(&first.lab_id)?;
     // A cancelled call can look like one that ended, so the length is what says that it is whole.
     let mut missing = Some(first.total_bytes);
     let chunks =
@@ -39,12 +39,11 @@ pub async fn save(
 ) -> Result<ReceiverStream<Result<SaveResponse, Status>>, Status> {
     let (id, paths) =
         (record.lab_id, record.spec.map(|spec| spec.keep.clone()).unwrap_or_default());
-    let labs = host.clone();
-    let at_rest = move |id: &LabId| match labs.labs.report(id) {
+    let at_rest = move |host: &Host, id: &LabId| match host.labs.report(id) {
         Some(lab) if lab.generation == generation && lab.phase() == Phase::Stopped => Ok(()),
         _ => Err(Status::unavailable("the lab is not stopped in this generation")),
     };
-    at_rest(&id)?;
+    at_rest(&host, &id)?;
     let container = host.docker.container(&id).await.map_err(status)?;
     let container = container.ok_or_else(|| Status::data_loss("the lab has no container"))?.id;
 
@@ -61,7 +60,7 @@ pub async fn save(
             // To Docker, a container that has gone looks like a path that does not exist.
             let still_there = host.docker.container(&id).await.map_err(status)?;
             still_there.ok_or_else(|| Status::unavailable("the container went away"))?;
-            at_rest(&id)
+            at_rest(&host, &id)
         };
         if let Err(status) = copy.await {
             let _ = sender.send(Err(status)).await;

@@ -3,10 +3,10 @@
 use std::{
     io::{self, ErrorKind},
     os::unix::fs::MetadataExt,
-    path::{Path, absolute},
+    path::Path,
 };
 
-use rootnode_doctor::{Check, quote};
+use rootnode_doctor::{Check, quote_path};
 use rootnode_service::read_text;
 
 use crate::{
@@ -19,12 +19,8 @@ const SHIPPED_SEED: &str = include_str!("../../../config/lab-hosts.seed.yaml");
 /// Longer than any path of keys that the files have.
 const MAX_KEY_LEN: usize = 200;
 
-fn word(path: &Path) -> String {
-    quote(absolute(path).unwrap_or_else(|_| path.into()))
-}
-
 pub fn edit(path: &Path, line: usize) -> String {
-    format!("${{EDITOR:-vi}} +{line} {}", word(path))
+    format!("${{EDITOR:-vi}} +{line} {}", quote_path(path))
 }
 
 fn others_may(path: &Path, permission: u32) -> bool {
@@ -36,7 +32,7 @@ fn io_kind(error: &anyhow::Error) -> Option<ErrorKind> {
 }
 
 fn not_readable(id: &str, path: &Path) -> Check {
-    let fix = format!("chown \"${{SERVER_USER:?}}\" {0} && chmod u+r {0}", word(path));
+    let fix = format!("chown \"${{SERVER_USER:?}}\" {0} && chmod u+r {0}", quote_path(path));
     let fix = format!("# Set SERVER_USER to the user that runs the server and the doctor.\n{fix}");
     Check::fail(id, "this user may not read it", fix)
 }
@@ -66,7 +62,7 @@ pub fn seed(path: &Path, database_has_hosts: bool) -> (Check, Vec<SeededHost>) {
 /// Whoever can edit these files decides what runs, privileged, and where.
 fn guarded(id: &str, path: &Path, detail: String) -> Check {
     if others_may(path, 0o002) {
-        Check::fail(id, "every user may change it", format!("chmod o-w {}", word(path)))
+        Check::fail(id, "every user may change it", format!("chmod o-w {}", quote_path(path)))
     } else {
         Check::pass(id, detail)
     }
@@ -75,7 +71,7 @@ fn guarded(id: &str, path: &Path, detail: String) -> Check {
 fn refused(id: &str, path: &Path, error: &anyhow::Error, shipped: &str) -> Check {
     match io_kind(error) {
         Some(ErrorKind::NotFound) => {
-            let (dir, file) = (word(&path.with_file_name(".")), word(path));
+            let (dir, file) = (quote_path(&path.with_file_name(".")), quote_path(path));
             let fix = format!("mkdir -p {dir} && cat >{file} <<'END'\n{shipped}END");
             Check::fail(id, "it does not exist, and the server does not start without it", fix)
         }
@@ -116,15 +112,18 @@ fn locate(message: &str) -> (String, Option<usize>) {
 pub fn key(settings: &Settings) -> Check {
     const ID: &str = "api-key";
     match (settings.key(), &settings.key_file) {
-        (Ok(_), Some(file)) if others_may(file, 0o006) => {
-            Check::warn(ID, "its file is open to every user", format!("chmod o= {}", word(file)))
-        }
+        (Ok(_), Some(file)) if others_may(file, 0o006) => Check::warn(
+            ID,
+            "its file is open to every user",
+            format!("chmod o= {}", quote_path(file)),
+        ),
         (Ok(_), _) => Check::pass(ID, "it is set, and long enough"),
         (Err(error), Some(file)) if io_kind(&error) == Some(ErrorKind::PermissionDenied) => {
             not_readable(ID, file)
         }
         (Err(error), Some(file)) => {
-            let fix = format!("openssl rand -hex 32 | install -D -m 600 /dev/stdin {}", word(file));
+            let fix =
+                format!("openssl rand -hex 32 | install -D -m 600 /dev/stdin {}", quote_path(file));
             Check::fail(ID, error.root_cause().to_string(), fix)
         }
         (Err(error), None) => {

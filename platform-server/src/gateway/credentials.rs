@@ -1,28 +1,17 @@
 //! The three secrets that a student shows: routing token, ticket and cookie. Only their digests are
 //! kept or compared.
 
-use aws_lc_rs::digest::{Digest, SHA256};
+use aws_lc_rs::digest::Digest;
 use http::{HeaderMap, HeaderName, header};
-use rand::distr::{Alphanumeric, SampleString};
 use subtle::ConstantTimeEq;
 
-use crate::store::Route;
+use crate::{secret::digest, store::Route};
 
 /// A browser takes a `__Host-` cookie only from that very hostname, so no sibling can plant one.
 pub const COOKIE: &str = "__Host-rootnode";
 pub const TOKEN_HEADER: HeaderName = HeaderName::from_static("x-routing-token");
-/// 256 bits.
-const TICKET_LEN: usize = 43;
 /// Twice the longest secret that is issued.
 const MAX_SECRET_LEN: usize = 128;
-
-pub fn digest(secret: &[u8]) -> Digest {
-    aws_lc_rs::digest::digest(&SHA256, secret)
-}
-
-pub fn new_ticket() -> String {
-    Alphanumeric.sample_string(&mut rand::rng(), TICKET_LEN)
-}
 
 /// Whether this is worth asking PostgreSQL about.
 pub fn is_well_formed(secret: &str) -> bool {

@@ -17,6 +17,7 @@ use super::{
 use crate::{
     config::{GatewayUrl, Site},
     lifecycle::Status,
+    secret,
 };
 
 /// The one path on a lab's hostname that is ours. The ticket follows it.
@@ -50,8 +51,8 @@ fn host(headers: &HeaderMap) -> Option<&str> {
 async fn open_link(gateway: &Gateway, path: &str) -> Answer {
     let token = path.strip_prefix(GatewayUrl::LINK_PATH).map(|rest| rest.trim_end_matches('/'));
     let token = token.filter(|token| credentials::is_well_formed(token)).ok_or(&pages::UNKNOWN)?;
-    let ticket = credentials::new_ticket();
-    let digest = credentials::digest(ticket.as_bytes());
+    let ticket = secret::random();
+    let digest = secret::digest(ticket.as_bytes());
     match gateway.routes.ask(|store| store.issue_ticket(token, digest.as_ref())).await? {
         None => Err(&pages::UNKNOWN),
         Some((_, Status::Destroying | Status::Destroyed)) => Err(&pages::ENDED),
