@@ -89,9 +89,12 @@ impl LabSpec {
             let valid = path.strip_prefix('/').is_some_and(|rest| rest.split('/').all(plain));
             require(valid, key, format_args!("needs plain absolute paths, not {path:?}"))?;
         }
-        for path in &self.keep {
-            let around = self.keep.iter().filter(|other| Path::new(path).starts_with(other));
-            require(around.count() == 1, "keep", format_args!("covers {path} twice"))?;
+        // Paths sort by their parts, so whatever lies inside one follows it.
+        let mut kept: Vec<_> = self.keep.iter().map(Path::new).collect();
+        kept.sort_unstable();
+        for pair in kept.windows(2) {
+            let problem = format_args!("covers {} twice", pair[1].display());
+            require(!pair[1].starts_with(pair[0]), "keep", problem)?;
         }
         for entry in &self.allow {
             if let Err(error) = entry.parse::<Rule>() {

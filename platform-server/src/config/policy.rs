@@ -295,6 +295,8 @@ mod tests {
             ("startup_budget: soon", "templates.a.startup_budget"),
             ("abandoned_after: 0s", "templates.a.abandoned_after"),
             ("files: { etc/x: y }", "templates.a.files"),
+            ("keep: [/a/b, /a.b, /a]", "templates.a.keep: covers /a/b twice"),
+            ("keep: [/a, /b, /a]", "templates.a.keep: covers /a twice"),
             ("allow: ['*.example.org']", "templates.a.allow"),
             ("ignore_activity: [api/time]", "templates.a.ignore_activity"),
             ("health: { contains: up }", "templates.a.health"),
