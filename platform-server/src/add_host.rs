@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     path::{self, PathBuf},
     time::{Duration, SystemTime},
 };
@@ -12,11 +12,7 @@ use rootnode_certs::{Bundle, Role, tls};
 use rootnode_proto::HostId;
 use secrecy::SecretString;
 
-use crate::{
-    agent::{DEFAULT_PORT, Endpoint},
-    config::SeededHost,
-    store::Store,
-};
+use crate::{agent::Endpoint, config::SeededHost, store::Store};
 
 /// As long as a CA lasts by default, and no certificate is of use beyond its CA's end.
 const MAX_VALIDITY: Duration = Duration::from_secs(10 * 366 * 24 * 60 * 60);
@@ -64,7 +60,7 @@ impl Command {
         let id = &self.id;
         let pki = path::absolute(&self.pki_dir)?;
         let expires = SystemTime::now() + self.valid_for;
-        let bundle = Bundle::issue(&pki, id.clone(), listen(&self.endpoint)?, expires)?;
+        let bundle = Bundle::issue(&pki, id.clone(), listen(&self.endpoint), expires)?;
         let controller = tls::Files::in_dir(&pki, &Role::Controller);
         let usable = controller.verify_caller(&Role::Controller);
         usable.context("nothing to dial the host with: run `rootnode-certs controller`")?;
@@ -102,12 +98,9 @@ impl Command {
 }
 
 /// The endpoint's port on every address, since NAT may hide the host's own.
-fn listen(endpoint: &Endpoint) -> anyhow::Result<SocketAddr> {
-    let uri: http::Uri = endpoint.to_string().parse()?;
-    let any: IpAddr = if uri.host().is_some_and(|host| host.starts_with('[')) {
-        Ipv6Addr::UNSPECIFIED.into()
-    } else {
-        Ipv4Addr::UNSPECIFIED.into()
-    };
-    Ok(SocketAddr::new(any, uri.port_u16().unwrap_or(DEFAULT_PORT)))
+fn listen(endpoint: &Endpoint) -> SocketAddr {
+    match endpoint.host().parse::<Ipv6Addr>() {
+        Ok(_) => (Ipv6Addr::UNSPECIFIED, endpoint.port()).into(),
+        Err(_) => (Ipv4Addr::UNSPECIFIED, endpoint.port()).into(),
+    }
 }

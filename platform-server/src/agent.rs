@@ -11,12 +11,12 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tonic::transport::{self, Channel};
 
-use crate::line::Line;
+use crate::{config::is_origin, line::Line};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(3);
 /// For any one call. A probe may itself take 10 s.
 pub const CALL_DEADLINE: Duration = Duration::from_secs(15);
-pub const DEFAULT_PORT: u16 = 7443;
+const DEFAULT_PORT: u16 = 7443;
 
 pub type Agent = LabHostClient<Line>;
 
@@ -34,9 +34,20 @@ impl FromStr for Endpoint {
                         labhost-agent, which talks to Docker itself");
         }
         let uri = text.parse::<Uri>().ok().filter(|uri| {
-            uri.scheme_str() == Some("https") && uri.host().is_some() && uri.path() == "/"
+            uri.scheme_str() == Some("https") && is_origin(uri) && uri.port_u16() != Some(0)
         });
         uri.map(Self).ok_or("must be the agent's address, such as https://lab1.example.org:7443")
+    }
+}
+
+impl Endpoint {
+    /// Without the brackets of an IPv6 address.
+    pub fn host(&self) -> &str {
+        self.0.host().unwrap_or_default().trim_matches(['[', ']'])
+    }
+
+    pub fn port(&self) -> u16 {
+        self.0.port_u16().unwrap_or(DEFAULT_PORT)
     }
 }
 
@@ -96,12 +107,11 @@ impl Address {
         identity: &tls::Files,
         tune: impl FnOnce(transport::Endpoint) -> transport::Endpoint,
     ) -> anyhow::Result<(Channel, Leaf)> {
-        let Endpoint(uri) = self.parsed_endpoint()?;
+        let endpoint = self.parsed_endpoint()?;
         let name = Role::Host(self.lab_host_id.parse()?).server_name()?;
         let tls = TlsConnector::from(Arc::new(identity.client()?));
         let dial = async {
-            let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
-            let stream = TcpStream::connect((host, uri.port_u16().unwrap_or(DEFAULT_PORT))).await?;
+            let stream = TcpStream::connect((endpoint.host(), endpoint.port())).await?;
             stream.set_nodelay(true)?;
             tls.connect(name, stream).await
         };
@@ -117,7 +127,7 @@ impl Address {
         let mut stream = Some(TokioIo::new(stream));
         let once = move |_| std::future::ready(stream.take().context("the connection closed"));
         let channel = tune(Channel::from_static("http://agent"))
-            .origin(uri)
+            .origin(endpoint.0)
             .timeout(CALL_DEADLINE)
             .connect_with_connector(tower::service_fn(once))
             .await?;
@@ -132,4 +142,22 @@ pub fn explain(status: tonic::Status) -> anyhow::Error {
     anyhow::Error::msg(
         crate::report::line(&text.replace('\n', " ")).unwrap_or_else(|| status.code().to_string()),
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_endpoint_is_dialled_as_it_is_written_or_is_refused() {
+        for (text, host, port) in [("https://lab1/", "lab1", 7443), ("https://[::1]:9", "::1", 9)] {
+            let endpoint: Endpoint = text.parse().unwrap();
+            assert_eq!((endpoint.host(), endpoint.port()), (host, port));
+        }
+        for bad in
+            ["lab1:74430", "lab1:port", "lab1:0", ":7443", "me:secret@lab1", "lab1/?a", "lab1/a"]
+        {
+            assert!(format!("https://{bad}").parse::<Endpoint>().is_err(), "{bad}");
+        }
+    }
 }

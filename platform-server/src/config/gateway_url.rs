@@ -20,6 +20,15 @@ pub enum Site {
     Lab(Uuid),
 }
 
+/// It has a host and perhaps a port, and nothing else. `Uri` takes a port that it cannot read for none.
+pub fn is_origin(uri: &Uri) -> bool {
+    let host = uri.host().unwrap_or_default();
+    let read = uri.port_u16().map_or(host.into(), |port| format!("{host}:{port}"));
+    !host.is_empty()
+        && uri.authority().is_some_and(|authority| *authority == *read)
+        && uri.path_and_query().is_some_and(|rest| rest == "/")
+}
+
 impl FromStr for GatewayUrl {
     type Err = &'static str;
 
@@ -30,10 +39,7 @@ impl FromStr for GatewayUrl {
         let plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-';
         let is_name = host.split('.').all(|label| !label.is_empty() && label.bytes().all(plain))
             && host.parse::<std::net::Ipv4Addr>().is_err();
-        let written = uri.port_u16().map_or(host.into(), |port| format!("{host}:{port}"));
-        let nothing_else = uri.authority().is_some_and(|authority| *authority == *written)
-            && uri.path_and_query().is_some_and(|rest| rest == "/");
-        if !is_name || !nothing_else {
+        if !is_name || !is_origin(&uri) {
             return Err(SHAPE);
         }
         let (scheme, default_port) = match uri.scheme_str() {
@@ -45,6 +51,7 @@ impl FromStr for GatewayUrl {
                 );
             }
         };
+        let written = uri.authority().ok_or(SHAPE)?.as_str();
         Ok(Self { scheme, authority: written.trim_end_matches(default_port).into() })
     }
 }

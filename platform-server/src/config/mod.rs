@@ -6,6 +6,6 @@ pub mod path_pattern;
 mod policy;
 mod yaml;
 
-pub use gateway_url::{GatewayUrl, Site};
+pub use gateway_url::{GatewayUrl, Site, is_origin};
 pub use hosts::{SeededHost, seeded_hosts};
 pub use policy::{NAME_RULE, Policy, Template, is_name};
