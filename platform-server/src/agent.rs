@@ -139,9 +139,7 @@ impl Address {
 pub fn explain(status: tonic::Status) -> anyhow::Error {
     let cause = anyhow::Chain::new(&status).skip(1).last().map(ToString::to_string);
     let text = cause.unwrap_or_else(|| status.message().to_owned());
-    anyhow::Error::msg(
-        crate::report::line(&text.replace('\n', " ")).unwrap_or_else(|| status.code().to_string()),
-    )
+    anyhow::Error::msg(crate::report::line(&text).unwrap_or_else(|| status.code().to_string()))
 }
 
 #[cfg(test)]

@@ -21,8 +21,9 @@ pub fn clean(text: &str, max: usize) -> String {
     text.chars().filter(|c| !c.is_control() || "\n\t".contains(*c)).take(max).collect()
 }
 
+/// One short line, so that it forges none in a log. `None` for the empty text.
 pub fn line(text: &str) -> Option<String> {
-    Some(clean(text, MAX_LINE)).filter(|line| !line.is_empty())
+    Some(clean(text, MAX_LINE).replace('\n', " ")).filter(|line| !line.is_empty())
 }
 
 fn word(text: String, what: &str) -> anyhow::Result<Option<String>> {
@@ -148,12 +149,14 @@ mod tests {
             phase: Phase::Failed.into(),
             failure: Some(failure),
             subnet: "10.0.0.3/29".into(),
+            degraded: "slow\r\nERROR forged".into(),
             ..Default::default()
         };
         let report = Report::try_from(raw.clone()).unwrap();
         let detail = report.failure.unwrap().detail;
         assert!(detail.chars().count() == MAX_DETAIL && !detail.contains(['\0', '\x1b']));
         assert_eq!(report.facts.subnet.unwrap(), "10.0.0.0/29");
+        assert_eq!(report.facts.degraded.unwrap(), "slow ERROR forged");
         for bad in [
             labhost::LabReport { generation: u64::MAX, ..raw.clone() },
             labhost::LabReport { address: "evil.example".into(), ..raw.clone() },
