@@ -1,6 +1,6 @@
 //! Asks an agent for its checks. A student may own the host, so the answer is bounded and cleaned.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{cmp::Reverse, collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, bail, ensure};
 use rootnode_doctor::Check;
@@ -68,8 +68,11 @@ pub async fn canary(address: &Address, template: &Template) -> anyhow::Result<Ve
 /// A lab's output may repeat what its template gave it.
 fn mask(text: &mut String, spec: &LabSpec) {
     let values = spec.env.values().chain(spec.files.values()).chain([&spec.health_contains]);
-    let values = values.flat_map(|value| value.lines());
-    for value in values.map(str::trim).filter(|value| value.len() >= MIN_MASKED_LEN) {
+    let lines = values.flat_map(|value| value.lines()).map(str::trim);
+    let mut values: Vec<_> = lines.filter(|value| value.len() >= MIN_MASKED_LEN).collect();
+    // Masking a user's name first would hide from us the URL that holds it and a password.
+    values.sort_by_key(|value| Reverse(value.len()));
+    for value in values {
         *text = text.replace(value, "***");
     }
 }
@@ -115,5 +118,14 @@ mod tests {
             assert!(vet(vec![bad]).is_err());
         }
         assert!(vet(Vec::new()).is_err() && vet(vec![raw; MAX_CHECKS + 1]).is_err());
+    }
+
+    #[test]
+    fn a_value_is_masked_whole_though_it_holds_another() {
+        let url = "postgres://student:hunter2@db";
+        let env = [("ACCOUNT", "student"), ("URL", url)].map(|(k, v)| (k.into(), v.into()));
+        let mut text = format!("student cannot open {url}");
+        mask(&mut text, &LabSpec { env: env.into(), ..Default::default() });
+        assert_eq!(text, "*** cannot open ***");
     }
 }
