@@ -20,9 +20,15 @@ fn change_url(id: &str, detail: impl Into<String>, advice: &str) -> Check {
     Check::fail(id, detail, format!("# {advice} Set it for the service too.\n{ASK_FOR_URL}"))
 }
 
-/// Also the hosts in the database, where it has any.
-pub async fn checks(url: &SecretString) -> (Vec<Check>, Vec<Address>) {
-    let only = |check| (vec![check], Vec::new());
+/// The hosts in the database. There are none where it cannot be read.
+#[derive(Default)]
+pub struct Stored {
+    pub hosts: Vec<Address>,
+    pub removed: Vec<String>,
+}
+
+pub async fn checks(url: &SecretString) -> (Vec<Check>, Stored) {
+    let only = |check| (vec![check], Stored::default());
     // sqlx logs each parameter that it does not know, with its value.
     let Ok(store) = with_default(NoSubscriber::new(), || Store::new(url)) else {
         return only(change_url(ID, "DATABASE_URL is not a postgres:// URL", "Correct the URL."));
@@ -34,7 +40,9 @@ pub async fn checks(url: &SecretString) -> (Vec<Check>, Vec<Address>) {
     };
     match store.migrations().await {
         Ok(found) => {
-            (vec![connection, migrations(&found)], store.host_addresses().await.unwrap_or_default())
+            let hosts = store.host_addresses().await.unwrap_or_default();
+            let removed = store.removed_hosts().await.unwrap_or_default();
+            (vec![connection, migrations(&found)], Stored { hosts, removed })
         }
         Err(error) => only(refused(&error)),
     }

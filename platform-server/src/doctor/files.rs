@@ -42,7 +42,7 @@ pub fn policy(path: &Path) -> (Check, Option<Policy>) {
     match read_text(path).and_then(|text| Policy::parse(&text)) {
         Ok(policy) => {
             let detail = format!("{} template(s)", policy.templates.len());
-            (guarded(ID, path, detail), Some(policy))
+            (guarded(path, Check::pass(ID, detail)), Some(policy))
         }
         Err(error) => (refused(ID, path, &error, SHIPPED_POLICY), None),
     }
@@ -51,20 +51,27 @@ pub fn policy(path: &Path) -> (Check, Option<Policy>) {
 pub fn seed(path: &Path, database_has_hosts: bool) -> (Check, Vec<SeededHost>) {
     const ID: &str = "seed-file";
     match config::seeded_hosts(path) {
-        Ok(hosts) if hosts.is_empty() && !database_has_hosts => {
-            (Check::warn(ID, "it lists no host", edit(path, 1)), hosts)
+        Ok(hosts) => {
+            let check = match hosts.len() {
+                0 if !database_has_hosts => Check::warn(ID, "it lists no host", edit(path, 1)),
+                listed => Check::pass(ID, format!("{listed} host(s)")),
+            };
+            (guarded(path, check), hosts)
         }
-        Ok(hosts) => (guarded(ID, path, format!("{} host(s)", hosts.len())), hosts),
         Err(error) => (refused(ID, path, &error, SHIPPED_SEED), Vec::new()),
     }
 }
 
 /// Whoever can edit these files decides what runs, privileged, and where.
-fn guarded(id: &str, path: &Path, detail: String) -> Check {
+fn guarded(path: &Path, otherwise: Check) -> Check {
     if others_may(path, 0o002) {
-        Check::fail(id, "every user may change it", format!("chmod o-w {}", quote_path(path)))
+        Check::fail(
+            &otherwise.id,
+            "every user may change it",
+            format!("chmod o-w {}", quote_path(path)),
+        )
     } else {
-        Check::pass(id, detail)
+        otherwise
     }
 }
 

@@ -45,12 +45,14 @@ impl Command {
         });
         let canary = canary.transpose()?;
         let (database_checks, stored) = database::checks(&settings.database_url).await;
-        let (seed_check, seeded) = files::seed(&settings.seed_file(), !stored.is_empty());
+        let (seed_check, seeded) = files::seed(&settings.seed_file(), !stored.hosts.is_empty());
         let mut checks = vec![policy_check, seed_check, files::key(settings)];
         checks.extend(database_checks);
 
         // The seed comes last and wins, as it will at the server's next start.
-        let addresses = stored.into_iter().chain(seeded.iter().map(Address::from));
+        let addresses = stored.hosts.into_iter().chain(seeded.iter().map(Address::from));
+        // A removed host is no longer trusted, and a canary would hand it a template.
+        let addresses = addresses.filter(|address| !stored.removed.contains(&address.lab_host_id));
         let addresses: BTreeMap<_, _> = addresses.map(|a| (a.lab_host_id.clone(), a)).collect();
         let needs = remote::needs(policy.as_ref(), self.options.planned_labs);
         let seed_file = settings.seed_file();

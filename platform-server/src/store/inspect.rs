@@ -42,6 +42,12 @@ impl Store {
         Ok(found)
     }
 
+    pub async fn removed_hosts(&self) -> Result<Vec<String>> {
+        let query =
+            sqlx::query_scalar("SELECT lab_host_id FROM lab_hosts WHERE removed_at IS NOT NULL");
+        one(query.fetch_all(&self.pool)).await
+    }
+
     pub async fn host_addresses(&self) -> Result<Vec<Address>> {
         one(sqlx::query_as("SELECT * FROM lab_hosts WHERE removed_at IS NULL")
             .fetch_all(&self.pool))

@@ -99,6 +99,28 @@ fn bad_files_are_named_by_key_and_line_and_mended() {
 }
 
 #[test]
+fn a_removed_host_is_not_dialled_and_a_platform_with_no_host_is_warned() {
+    let world = World::new(&[]);
+    let terminal = Terminal::on_platform(&world);
+    terminal.report().expect("agent/host-1", "pass");
+    world.api.send("DELETE", "/hosts/host-1", "").expect(204);
+    let report = terminal.report();
+    assert_eq!(report.expect("seed-file", "pass"), "1 host(s)");
+    assert!(report.ids().iter().all(|id| !id.contains("host-1")), "{report:?}");
+
+    // An editor that lists another host.
+    terminal.sh(
+        r#"sed s/host-1/host-2/ config/lab-hosts.seed.yaml >edited
+           printf '#!/bin/sh\ncat edited >"$2"\n' >editor; chmod +x editor; export EDITOR=$PWD/editor
+           echo 'hosts: []' >config/lab-hosts.seed.yaml; chmod o+w config/lab-hosts.seed.yaml"#,
+    );
+    assert_eq!(terminal.report().expect("seed-file", "fail"), "every user may change it");
+    terminal.sh("chmod o-w config/lab-hosts.seed.yaml");
+    assert!(terminal.report().succeeded);
+    assert_eq!(terminal.mend("seed-file", "warn"), "it lists no host");
+}
+
+#[test]
 fn the_database_is_mended_and_never_migrated_by_the_doctor() {
     let world = World::new(&[]);
     let (platform, terminal) = (&world.platform, Terminal::on_platform(&world));
