@@ -29,8 +29,13 @@ impl Pulls {
 
 /// Says whether the host has the image, and starts a pull if it does not.
 pub async fn prepare(host: &Arc<Host>, image: String) -> docker::Result<ImageState> {
-    let mut state =
-        ImageState { present: host.docker.has_image(&image).await?, ..Default::default() };
+    let mut state = match host.docker.has_image(&image).await {
+        // A reference that Docker cannot read must not hold up the other templates' images.
+        Err(refused @ docker::Error::Refused { .. }) => {
+            return Ok(ImageState { present: false, problem: refused.to_string() });
+        }
+        present => ImageState { present: present?, problem: String::new() },
+    };
     host.pulls.with(|pulls| {
         pulls.retain(|_, pull| !matches!(pull, Pull::Failed(at, _) if at.elapsed() > RETRY_AFTER));
         match pulls.get(&image) {

@@ -1,6 +1,6 @@
-//! The commands that take hosts in and out of service.
+//! The commands that show hosts, and take them in and out of service.
 
-use rootnode_tests::world::World;
+use rootnode_tests::{api::text, image, wait::until, world::World};
 
 use super::desk::Desk;
 
@@ -29,4 +29,15 @@ fn a_host_is_added_drained_removed_and_written_off() {
     desk.sh("rootnode host write-off host-1 --force --yes");
     assert_eq!(world.api.read(&lab)["error_code"], "LAB_LOST");
     assert_eq!(desk.json("hosts"), serde_json::json!([]));
+}
+
+#[test]
+fn an_image_name_that_docker_cannot_read_is_shown_and_hides_no_other() {
+    let world = World::new(&[("typo", "image: Capital")]);
+    let desk = Desk::at(&world.platform.machine);
+    let host = || desk.json("hosts")[0].clone();
+    let host = until("the problem", host, |host| host["image_problem"].is_string());
+    let problem = text(&host["image_problem"]);
+    assert!(problem.starts_with("Capital: Docker refused to inspect"), "{problem}");
+    assert_eq!(host["images"], serde_json::json!([image::NAME]));
 }
