@@ -68,12 +68,13 @@ fn students(layout: &Layout, as_is: bool, notes: &mut Vec<String>) -> anyhow::Re
     let ours =
         header.and_then(|header| headings::rank(header.cell(column))) == Some(Rank::MarkedId);
     let width = header.map_or(usize::MAX, |header| header.cells.len());
+    let headings = header.map(|header| Vec::from_iter(header.filled()));
     let (mut students, mut left_out, mut blank, mut unwrapped) = (vec![], vec![], vec![], vec![]);
     for row in body {
         let (line, cell) = (row.line, row.cell(column));
         let student = if let Some(id) = row.cells.get(column).filter(|_| ours).and_then(unmarked) {
             Student { line, id, literal: true }
-        } else if (cell.is_empty() || !as_is) && is_no_student(row, layout) {
+        } else if (cell.is_empty() || !as_is) && is_no_student(row, column, headings.as_deref()) {
             left_out.push(row);
             continue;
         } else if let Some(id) = unwrap(cell).filter(|_| !as_is) {
@@ -140,9 +141,9 @@ fn check_prose(
     Ok(())
 }
 
-fn is_no_student(row: &Row, layout: &Layout) -> bool {
-    let (id, (_, first)) = (row.cell(layout.column), row.filled().next().unwrap_or_default());
-    let header_again = layout.header.is_some_and(|header| header.filled().eq(row.filled()));
+fn is_no_student(row: &Row, column: usize, header: Option<&[(usize, &str)]>) -> bool {
+    let (id, (_, first)) = (row.cell(column), row.filled().next().unwrap_or_default());
+    let header_again = header.is_some_and(|header| row.filled().eq(header.iter().copied()));
     let rule = row.filled().all(|(_, cell)| cell.chars().all(|c| "-=_:+|`~*. ".contains(c)));
     let label = headings::is_total(first) || (id.is_empty() && headings::is_gradebook_label(first));
     header_again || rule || label || first.starts_with("# ") || headings::is_test_student(first)

@@ -1,5 +1,7 @@
 //! Finds a roster's header, if it has one, and the column that holds the ids.
 
+use std::collections::HashSet;
+
 use anyhow::{Context, bail, ensure};
 
 use super::{
@@ -111,10 +113,11 @@ pub fn find<'a>(
         },
         Wanted::Any => choose(header, body, notes)?,
     };
+    let width = header.filled().count();
     let like_a_student = |row: &&Row| {
         let id = row.cell(column);
         let one_word = id.starts_with(char::is_alphanumeric) && !id.contains(char::is_whitespace);
-        one_word && row.filled().count() >= header.filled().count()
+        one_word && row.filled().count() >= width
     };
     if let Some(row) = above.iter().find(like_a_student).filter(|_| options.header_line.is_none()) {
         bail!(
@@ -148,11 +151,12 @@ fn choose(header: &Row, body: &[Row], notes: &mut Vec<String>) -> anyhow::Result
     if let [(column, _)] = header.filled().collect::<Vec<_>>()[..] {
         return Ok(column);
     }
+    let used: HashSet<_> = body.iter().flat_map(Row::filled).map(|(column, _)| column).collect();
     let mut candidates: Vec<_> = header
         .filled()
         .filter_map(|(column, heading)| Some((rank(heading)?, column)))
         .filter(|(rank, _)| *rank < Rank::Person)
-        .filter(|(_, column)| body.iter().any(|row| !row.cell(*column).is_empty()))
+        .filter(|(_, column)| used.contains(column))
         .collect();
     candidates.sort();
     let names =

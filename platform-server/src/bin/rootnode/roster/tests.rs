@@ -143,6 +143,13 @@ fn limits_are_exact() {
     refused(vec![b'a'; MAX_BYTES + 1], &[], "16 MiB");
 }
 
+#[test]
+fn a_vast_header_is_not_read_again_for_each_row() {
+    let header = format!("id{}{}\n", " ".repeat(1 << 20), ",email".repeat(16_000));
+    let rows = "007\n".repeat(40_000);
+    assert_eq!(read(format!("{rows}{header}{rows}"), &["--header-line", "40001"]).ids, ["007"]);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(6), ..Default::default() })]
 
