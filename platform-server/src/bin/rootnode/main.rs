@@ -108,7 +108,7 @@ fn run(Cli { command, json, yes, actor }: Cli) -> anyhow::Result<()> {
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "rootnode", &mut script);
-            screen.write(&script)
+            screen.write(script.as_slice())
         }
     }
 }

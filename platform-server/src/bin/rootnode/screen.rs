@@ -3,7 +3,7 @@
 
 use std::{
     cell::Cell,
-    io::{ErrorKind, Write},
+    io::{ErrorKind, Read, Write},
     thread::sleep,
     time::Duration,
 };
@@ -42,9 +42,9 @@ impl Screen {
     }
 
     /// A reader that has gone, as `head` does, is no error: the command keeps its own exit code.
-    pub fn write(&self, bytes: &[u8]) -> anyhow::Result<()> {
+    pub fn write(&self, mut content: impl Read) -> anyhow::Result<()> {
         let mut stdout = std::io::stdout().lock();
-        match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+        match std::io::copy(&mut content, &mut stdout).and_then(|_| stdout.flush()) {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => self.closed.set(true),
             written => written.context("writing the output")?,
         }

@@ -100,7 +100,7 @@ fn download(context: &Context, archive: &Archive, output: &Path) -> anyhow::Resu
         if std::io::stdout().is_terminal() {
             return Err(Exit::BadInput.because("An archive is not text. Pipe it, or name a file."));
         }
-        return screen.write(&fetch()?.into_with_config().read_to_vec()?);
+        return screen.write(fetch()?.into_reader());
     }
     let file = output.display().to_string();
     if output.exists() {
