@@ -2,13 +2,13 @@
 
 use std::{
     os::unix::fs::MetadataExt,
-    path::{Path, absolute},
+    path::absolute,
     time::{Duration, SystemTime},
 };
 
 use rootnode_certs::{Role, tls::Files};
 
-use crate::{Check, quote};
+use crate::{Check, quote, quote_path};
 
 const DAY_SECS: u64 = 24 * 60 * 60;
 /// Someone who runs the doctor once a month still hears of the CA's expiry in time.
@@ -32,8 +32,8 @@ pub fn check(id: &str, files: &Files, role: &Role) -> Check {
         Role::Controller | Role::Gateway => files.verify_caller(role),
         Role::Host(_) => files.server(role).map(drop),
     };
-    let left = |files: &Files| {
-        Some(files.expiry().ok()?.duration_since(SystemTime::now()).unwrap_or_default())
+    let left = |end: anyhow::Result<SystemTime>| {
+        Some(end.ok()?.duration_since(SystemTime::now()).unwrap_or_default())
     };
     let facts = Facts {
         // A PEM error can quote a line of the key, so only TLS's own verdict is passed on.
@@ -41,8 +41,8 @@ pub fn check(id: &str, files: &Files, role: &Role) -> Check {
             cause if cause.starts_with("invalid peer certificate") => format!("{error}: {cause}"),
             _ => format!("unusable files: {error}"),
         }),
-        left: left(files),
-        ca_left: left(&Files { certificate: files.ca.clone(), ..files.clone() }),
+        left: left(files.expiry()),
+        ca_left: left(files.ca_expiry()),
         overdue: files.leaf().is_ok_and(|leaf| leaf.is_overdue()),
         of_older_ca: files.is_of_older_ca(),
         key_mode: files.key.metadata().ok().map(|key| key.mode()),
@@ -82,15 +82,11 @@ fn judge(id: &str, files: &Files, role: &Role, facts: &Facts) -> Check {
             ),
         ),
         _ if facts.key_mode.is_some_and(|mode| mode & 0o007 != 0) => {
-            let fix = format!("chmod o= {}", word(&files.key));
+            let fix = format!("chmod o= {}", quote_path(&files.key));
             Check::warn(id, "its private key is open to every user", fix)
         }
         _ => Check::pass(id, format!("valid for {days} more days")),
     }
-}
-
-fn word(path: &Path) -> String {
-    quote(absolute(path).unwrap_or_else(|_| path.into()))
 }
 
 /// `rootnode-certs` never overwrites, so the old files are first moved aside.
@@ -117,7 +113,8 @@ fn reissue(files: &Files, role: &Role, ca_key_here: bool, new_ca: bool) -> Strin
         Role::Host(host) => issue(&stem, &format!("host {host}")),
     }
     if !ca_key_here || files.certificate.file_stem() != Some(stem.as_ref()) {
-        let [ca, certificate, key] = [&files.ca, &files.certificate, &files.key].map(|f| word(f));
+        let [ca, certificate, key] =
+            [&files.ca, &files.certificate, &files.key].map(|f| quote_path(f));
         lines.push(format!(
             "# Then copy ca.crt, {stem}.crt and {stem}.key to {ca}, {certificate} and {key} on the \
              machine that was checked."
@@ -133,6 +130,8 @@ fn reissue(files: &Files, role: &Role, ca_key_here: bool, new_ca: bool) -> Strin
 
 #[cfg(test)]
 mod tests {
+    use std::path::Path;
+
     use super::*;
     use crate::Status;
 

@@ -3,10 +3,10 @@
 use std::{
     io::{self, ErrorKind},
     os::unix::fs::MetadataExt,
-    path::{Path, absolute},
+    path::Path,
 };
 
-use rootnode_doctor::{Check, quote};
+use rootnode_doctor::{Check, quote_path};
 use rootnode_service::read_text;
 
 use crate::{
@@ -19,12 +19,8 @@ const SHIPPED_SEED: &str = include_str!("../../../config/lab-hosts.seed.yaml");
 /// Longer than any path of keys that the files have.
 const MAX_KEY_LEN: usize = 200;
 
-fn word(path: &Path) -> String {
-    quote(absolute(path).unwrap_or_else(|_| path.into()))
-}
-
 pub fn edit(path: &Path, line: usize) -> String {
-    format!("${{EDITOR:-vi}} +{line} {}", word(path))
+    format!("${{EDITOR:-vi}} +{line} {}", quote_path(path))
 }
 
 fn others_may(path: &Path, permission: u32) -> bool {
@@ -36,7 +32,7 @@ fn io_kind(error: &anyhow::Error) -> Option<ErrorKind> {
 }
 
 fn not_readable(id: &str, path: &Path) -> Check {
-    let fix = format!("chown \"${{SERVER_USER:?}}\" {0} && chmod u+r {0}", word(path));
+    let fix = format!("chown \"${{SERVER_USER:?}}\" {0} && chmod u+r {0}", quote_path(path));
     let fix = format!("# Set SERVER_USER to the user that runs the server and the doctor.\n{fix}");
     Check::fail(id, "this user may not read it", fix)
 }
@@ -46,7 +42,7 @@ pub fn policy(path: &Path) -> (Check, Option<Policy>) {
     match read_text(path).and_then(|text| Policy::parse(&text)) {
         Ok(policy) => {
             let detail = format!("{} template(s)", policy.templates.len());
-            (guarded(ID, path, detail), Some(policy))
+            (guarded(path, Check::pass(ID, detail)), Some(policy))
         }
         Err(error) => (refused(ID, path, &error, SHIPPED_POLICY), None),
     }
@@ -55,27 +51,34 @@ pub fn policy(path: &Path) -> (Check, Option<Policy>) {
 pub fn seed(path: &Path, database_has_hosts: bool) -> (Check, Vec<SeededHost>) {
     const ID: &str = "seed-file";
     match config::seeded_hosts(path) {
-        Ok(hosts) if hosts.is_empty() && !database_has_hosts => {
-            (Check::warn(ID, "it lists no host", edit(path, 1)), hosts)
+        Ok(hosts) => {
+            let check = match hosts.len() {
+                0 if !database_has_hosts => Check::warn(ID, "it lists no host", edit(path, 1)),
+                listed => Check::pass(ID, format!("{listed} host(s)")),
+            };
+            (guarded(path, check), hosts)
         }
-        Ok(hosts) => (guarded(ID, path, format!("{} host(s)", hosts.len())), hosts),
         Err(error) => (refused(ID, path, &error, SHIPPED_SEED), Vec::new()),
     }
 }
 
 /// Whoever can edit these files decides what runs, privileged, and where.
-fn guarded(id: &str, path: &Path, detail: String) -> Check {
+fn guarded(path: &Path, otherwise: Check) -> Check {
     if others_may(path, 0o002) {
-        Check::fail(id, "every user may change it", format!("chmod o-w {}", word(path)))
+        Check::fail(
+            &otherwise.id,
+            "every user may change it",
+            format!("chmod o-w {}", quote_path(path)),
+        )
     } else {
-        Check::pass(id, detail)
+        otherwise
     }
 }
 
 fn refused(id: &str, path: &Path, error: &anyhow::Error, shipped: &str) -> Check {
     match io_kind(error) {
         Some(ErrorKind::NotFound) => {
-            let (dir, file) = (word(&path.with_file_name(".")), word(path));
+            let (dir, file) = (quote_path(&path.with_file_name(".")), quote_path(path));
             let fix = format!("mkdir -p {dir} && cat >{file} <<'END'\n{shipped}END");
             Check::fail(id, "it does not exist, and the server does not start without it", fix)
         }
@@ -116,15 +119,18 @@ fn locate(message: &str) -> (String, Option<usize>) {
 pub fn key(settings: &Settings) -> Check {
     const ID: &str = "api-key";
     match (settings.key(), &settings.key_file) {
-        (Ok(_), Some(file)) if others_may(file, 0o006) => {
-            Check::warn(ID, "its file is open to every user", format!("chmod o= {}", word(file)))
-        }
+        (Ok(_), Some(file)) if others_may(file, 0o006) => Check::warn(
+            ID,
+            "its file is open to every user",
+            format!("chmod o= {}", quote_path(file)),
+        ),
         (Ok(_), _) => Check::pass(ID, "it is set, and long enough"),
         (Err(error), Some(file)) if io_kind(&error) == Some(ErrorKind::PermissionDenied) => {
             not_readable(ID, file)
         }
         (Err(error), Some(file)) => {
-            let fix = format!("openssl rand -hex 32 | install -D -m 600 /dev/stdin {}", word(file));
+            let fix =
+                format!("openssl rand -hex 32 | install -D -m 600 /dev/stdin {}", quote_path(file));
             Check::fail(ID, error.root_cause().to_string(), fix)
         }
         (Err(error), None) => {
