@@ -4,6 +4,7 @@ pub mod api;
 pub mod command;
 pub mod image;
 pub mod postgres;
+pub mod proxy_world;
 pub mod timing;
 pub mod usage;
 pub mod wait;

@@ -7,8 +7,7 @@ use proptest::{
     strategy::ValueTree,
     test_runner::{RngAlgorithm, TestRng, TestRunner},
 };
-
-use crate::world::{ANN, NameServer, Origin, Proxy, Squid, seal};
+use rootnode_tests::proxy_world::{ANN, NameServer, Origin, Proxy, Squid, seal};
 
 const SAMPLE_LISTS: u16 = 6;
 const SOAK_LISTS: u16 = 200;

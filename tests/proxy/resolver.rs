@@ -5,9 +5,8 @@ use hickory_proto::{
     rr::{RData, RecordType},
 };
 use rootnode_proto::ports;
+use rootnode_tests::proxy_world::{ANN, BOB, Lab, World, soon};
 use tokio::io::AsyncReadExt;
-
-use crate::world::{ANN, BOB, Lab, World, soon};
 
 #[tokio::test]
 async fn an_allowed_name_is_the_labs_own_gateway_and_nothing_is_asked_upstream() {

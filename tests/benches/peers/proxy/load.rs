@@ -9,12 +9,11 @@ use std::{
 
 use futures::future::join_all;
 use nix::sys::socket::{MsgFlags, recv};
+use rootnode_tests::proxy_world::{ANN, PUBLIC, hello, ip, soon};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, Interest},
     net::{TcpListener, TcpStream},
 };
-
-use crate::world::{ANN, PUBLIC, hello, soon};
 
 const HOST: &str = "ghcr.io";
 const CONNECT: &[u8] = b"CONNECT ghcr.io:443 HTTP/1.1\r\nHost: ghcr.io:443\r\n\r\n";
@@ -33,9 +32,7 @@ impl Load {
     /// Starts a server that greets a ClientHello, and answers one more byte with an endless stream.
     pub async fn start() -> Self {
         // Binding each socket to the lab's address instead would cost a search for a free port.
-        let route = format!("route add local {} dev lo src {}", ANN.gateway, ANN.address);
-        let routed = std::process::Command::new("ip").args(route.split(' ')).status();
-        assert!(routed.unwrap().success());
+        ip(&format!("route add local {} dev lo src {}", ANN.gateway, ANN.address));
 
         let hello = hello(HOST);
         let (listener, hello_len) = (TcpListener::bind((PUBLIC, 443)).await.unwrap(), hello.len());

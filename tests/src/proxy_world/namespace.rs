@@ -1,10 +1,9 @@
 //! The network namespace. It has a loopback interface and nothing else, so no packet can leave.
 
-use std::process::Command;
-
 use nix::sched::{CloneFlags, unshare};
 
 use super::{OWN, POOL};
+use crate::command::{command, run};
 
 /// Moves this thread, and all that it starts from now on, into a new namespace.
 pub fn seal() {
@@ -19,7 +18,6 @@ pub fn seal() {
     }
 }
 
-fn ip(arguments: &str) {
-    let status = Command::new("ip").args(arguments.split(' ')).status().expect("running `ip`");
-    assert!(status.success(), "ip {arguments}");
+pub fn ip(arguments: &str) {
+    run(&mut command("ip", arguments.split(' '))).unwrap();
 }

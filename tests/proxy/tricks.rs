@@ -3,9 +3,8 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use rootnode_proto::ports;
+use rootnode_tests::proxy_world::{ANN, BOB, LAN, OWN, PUBLIC, World, hello, until};
 use tokio::net::TcpStream;
-
-use crate::world::{ANN, BOB, LAN, OWN, PUBLIC, World, hello, until};
 
 const ACCESS_DENIED: [u8; 7] = [21, 3, 3, 0, 2, 2, 49];
 

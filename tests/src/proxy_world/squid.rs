@@ -61,7 +61,6 @@ impl Squid {
     }
 
     /// The process that Squid's own descend from.
-    #[allow(dead_code, reason = "only the benchmark measures it")]
     pub fn pid(&self) -> u32 {
         self.process.id()
     }

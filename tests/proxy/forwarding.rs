@@ -1,8 +1,7 @@
 //! Plain HTTP, through the proxy port and through port 80.
 
 use rootnode_proto::ports;
-
-use crate::world::{ANN, World, until};
+use rootnode_tests::proxy_world::{ANN, World, until};
 
 #[tokio::test]
 async fn the_server_sees_the_vetted_host_and_no_hop_by_hop_header() {

@@ -19,6 +19,7 @@ use tempfile::TempDir;
 use tonic::{Status, Streaming, transport::Channel};
 
 use super::{Lab, NameServer, POOL, soon, until};
+use crate::command::build_dir;
 
 const NOBODY: u32 = 65534;
 
@@ -58,7 +59,6 @@ impl Proxy {
         .await;
     }
 
-    #[allow(dead_code, reason = "only the benchmark measures it")]
     pub fn pid(&self) -> u32 {
         self.process.id()
     }
@@ -93,7 +93,7 @@ impl Proxy {
 
 fn spawn(dir: &TempDir, flags: &[&str]) -> Child {
     // Run through a descriptor, since the build directory may be closed to other users.
-    let program = File::open(env!("CARGO_BIN_EXE_egress-proxy")).unwrap();
+    let program = File::open(build_dir().join("egress-proxy")).unwrap();
     Command::new(format!("/proc/self/fd/{}", program.as_raw_fd()))
         .arg0("egress-proxy")
         .args(["--allowlist", "allowlist.conf", "--dns", NameServer::ADDRESS])

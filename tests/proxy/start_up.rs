@@ -3,14 +3,16 @@
 use std::{fs, net::TcpListener};
 
 use rootnode_proto::ports;
+use rootnode_tests::{
+    command::build_dir,
+    proxy_world::{NameServer, seal, soon},
+};
 use tokio::process::Command;
-
-use crate::world::{NameServer, seal, soon};
 
 async fn complaint(allowlist: &str, socket: &str, flags: &[&str]) -> String {
     let dir = tempfile::tempdir().unwrap();
     fs::write(dir.path().join("list"), allowlist).unwrap();
-    let running = Command::new(env!("CARGO_BIN_EXE_egress-proxy"))
+    let running = Command::new(build_dir().join("egress-proxy"))
         .args(["--allowlist", "list", "--control-socket", socket, "--dns", NameServer::ADDRESS])
         .args(flags)
         .env_clear()

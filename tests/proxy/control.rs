@@ -4,8 +4,7 @@ use std::{fs, os::unix::fs::PermissionsExt};
 
 use hickory_proto::rr::RecordType;
 use rootnode_proto::{egress::EgressLab, ports};
-
-use crate::world::{ANN, BOB, Lab, World, until};
+use rootnode_tests::proxy_world::{ANN, BOB, Lab, World, until};
 
 /// The proxy's TCP sockets that have `lab` as their peer, in any state.
 fn sockets_towards(lab: Lab) -> usize {

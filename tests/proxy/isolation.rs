@@ -5,8 +5,7 @@ use std::io::ErrorKind;
 use futures::future::join_all;
 use hickory_proto::rr::RecordType;
 use rootnode_proto::ports;
-
-use crate::world::{ANN, BOB, LAN, Lab, OWN, World, hello, until};
+use rootnode_tests::proxy_world::{ANN, BOB, LAN, Lab, OWN, World, hello, until};
 
 async fn assert_served(lab: Lab, name: &str) {
     assert_eq!(lab.resolve(name, RecordType::A).await.answers.len(), 1);

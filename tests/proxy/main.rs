@@ -13,4 +13,3 @@ mod resolver;
 mod start_up;
 mod tricks;
 mod tunnels;
-mod world;

@@ -3,8 +3,7 @@
 use std::net::IpAddr;
 
 use rootnode_proto::ports;
-
-use crate::world::{ANN, LAN, PUBLIC, Squid, World, hello};
+use rootnode_tests::proxy_world::{ANN, LAN, PUBLIC, Squid, World, hello};
 
 /// Squid wants `ann:p@ss` and refuses one host. It leaves its `Via` header on what it forwards.
 const RULES: &str = "acl ann req_header Proxy-Authorization ^Basic.YW5uOnBAc3M=$

@@ -1,4 +1,7 @@
-//! A sealed world: the proxy, two labs, an upstream DNS server and a server that plays every host.
+//! A sealed world for `egress-proxy` alone: two labs, an upstream DNS server and a server that plays
+//! every host.
+
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod client;
 mod name_server;
@@ -12,7 +15,7 @@ use std::{net::Ipv4Addr, time::Duration};
 pub use self::{
     client::{Lab, hello},
     name_server::NameServer,
-    namespace::seal,
+    namespace::{ip, seal},
     origin::Origin,
     proxy::Proxy,
     squid::Squid,

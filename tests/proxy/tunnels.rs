@@ -1,12 +1,11 @@
 //! What an allowed tunnel carries, and when it ends.
 
 use rootnode_proto::ports;
+use rootnode_tests::proxy_world::{ANN, BOB, LAN, Lab, PUBLIC, World, hello, soon, until};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpListener,
 };
-
-use crate::world::{ANN, BOB, LAN, Lab, PUBLIC, World, hello, soon, until};
 
 #[tokio::test]
 async fn a_hello_may_come_with_the_connect_or_in_pieces_or_without_a_proxy_setting() {

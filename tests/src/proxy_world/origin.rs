@@ -3,8 +3,10 @@
 
 use std::{convert::Infallible, io, net::IpAddr, sync::Arc};
 
-use http::{Request, Response, request::Parts};
-use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper::{
+    Request, Response, body::Incoming, http::request::Parts, server::conn::http1,
+    service::service_fn,
+};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
