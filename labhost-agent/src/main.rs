@@ -1,6 +1,7 @@
 //! The lab host's agent. It is told each lab's wanted state over gRPC (`grpc`), makes that durable
 //! (`labs`), and converges on it (`converge`) with Docker, the firewall and the proxy.
 
+mod bridge;
 mod converge;
 mod docker;
 mod doctor;

@@ -56,10 +56,7 @@ async fn sweep(host: &Arc<Host>) -> anyhow::Result<()> {
     host.recovered.get_or_init(|| ());
     host.labs.forget_old_tombstones().await;
     for id in leftovers {
-        if let Some(container) = host.docker.container(&id).await? {
-            host.docker.remove(&container.id).await?;
-        }
-        host.docker.remove_network(&id).await?;
+        converge::remove_objects(&host.docker, &id, Duration::ZERO, async {}).await?;
     }
     Ok(())
 }

@@ -28,6 +28,8 @@ fn a_flushed_deleted_or_altered_table_is_repaired_and_reported() {
         "delete table inet rootnode",
         &format!("insert rule inet rootnode {chain} accept"),
         "flush chain inet rootnode guard",
+        "flush map inet rootnode labs",
+        "add element inet rootnode labs { eth0 : accept }",
         "add chain inet rootnode input { policy drop; }",
         "add chain inet rootnode extra { type filter hook output priority 0; }",
         "add table inet rootnode { flags dormant; }",
@@ -42,6 +44,37 @@ fn a_flushed_deleted_or_altered_table_is_repaired_and_reported() {
         connects(&host.machine.network, None, port)
             && !connects(&host.lab_network(&lab), None, port)
     );
+}
+
+#[test]
+fn a_lab_that_comes_and_goes_leaves_every_other_rule_in_place() {
+    let world = World::new(&[]);
+    let (api, host) = (&world.api, world.host());
+    api.create("s", "lab");
+    // A rule that is written again gets a new handle.
+    let rules = || host.machine.sh("nft --handle list table inet rootnode");
+    let before = rules();
+    api.destroy(&api.create("t", "lab")).expect(200);
+    assert_eq!(rules(), before);
+    assert_eq!(api.get("/hosts")[0]["firewall_repairs"], 0);
+}
+
+#[test]
+fn what_was_changed_while_the_agent_was_down_is_undone_when_it_starts() {
+    let world = World::new(&[]);
+    let host = world.host();
+    world.api.create("s", "lab");
+    let (good, handle) =
+        (host.table(), || host.machine.sh("nft -a list table inet rootnode | sed -n 1p"));
+    let table = handle();
+    host.kill_agent();
+    host.machine.sh(
+        "nft 'add chain inet rootnode extra; add element inet rootnode labs { eth0 : goto extra }
+              insert rule inet rootnode input accept'",
+    );
+    host.start_agent();
+    until("the table", || host.table(), |now| *now == good);
+    assert_eq!(handle(), table, "deleting the table would have dropped packets");
 }
 
 #[test]

@@ -219,16 +219,12 @@ fn after_a_reboot_no_lab_runs_unfiltered_and_resume_brings_each_back() {
 }
 
 #[test]
-fn a_bridge_that_a_dying_dockerd_left_goes_with_its_lab() {
+fn a_lab_whose_network_docker_refused_leaves_no_bridge_or_container() {
     let world = World::new(&[]);
-    let (api, seams) = (&world.api, crate::faults::interpose(&world));
-    let held = seams.arm("POST */networks/create", crate::faults::Fault::HoldBefore);
-    let lab = api.no_wait().try_create("s", "lab").expect(202);
-    held.wait_until_fired();
-    let id = world.platform.sql("SELECT lab_id FROM labs");
-    world.host().machine.sh(&format!("ip link add rnl-{id} type bridge"));
-    held.release();
-    api.wait_for(&lab, "status", "running");
-    api.destroy(&lab).expect(200);
+    let seams = crate::faults::interpose(&world);
+    seams.arm("POST */networks/create", crate::faults::Fault::FailBefore);
+    let refused = world.api.try_create("s", "lab");
+    assert_eq!(refused.body["code"], "START_FAILED");
+    wait_for_agreement(&world, "the refusal");
     assert_eq!(world.host().objects().first(), None);
 }

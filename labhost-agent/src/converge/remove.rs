@@ -1,11 +1,16 @@
-//! Stopping and removing. The chain goes after the network, and the subnet is released last.
+//! Stopping and removing. The chain goes after the container, and the subnet is released last.
 
 use std::time::{Duration, SystemTime};
 
 use anyhow::anyhow;
+use rootnode_proto::LabId;
 
 use super::{FAILURE_DELAY, Lab, Next};
-use crate::labs::Seen;
+use crate::{
+    bridge,
+    docker::Docker,
+    labs::{Record, Seen},
+};
 
 impl Lab<'_> {
     pub(super) async fn stop(&self) -> anyhow::Result<Next> {
@@ -16,10 +21,10 @@ impl Lab<'_> {
 
     pub(super) async fn remove(&self) -> anyhow::Result<Next> {
         self.remove_everything(self.grace()).await?;
-        self.host
-            .labs
-            .amend(&self.record, |lab| (lab.spec, lab.removed_at) = (None, Some(SystemTime::now())))
-            .await?;
+        let bury = |lab: &mut Record| {
+            (lab.spec, lab.subnet, lab.removed_at) = (None, None, Some(SystemTime::now()));
+        };
+        self.host.labs.amend(&self.record, bury).await?;
         tracing::info!("the lab is removed");
         Ok(Next::Again)
     }
@@ -31,7 +36,8 @@ impl Lab<'_> {
             if self.record.was_used() {
                 self.stop_container(Duration::ZERO).await
             } else {
-                self.remove_everything(Duration::ZERO).await
+                self.remove_everything(Duration::ZERO).await?;
+                self.host.labs.amend(&self.record, |lab| lab.subnet = None).await
             }
         });
         let prompt = tokio::time::timeout(FAILURE_DELAY, &mut tidy).await;
@@ -65,20 +71,44 @@ impl Lab<'_> {
 
     async fn remove_everything(&self, grace: Duration) -> anyhow::Result<()> {
         let (host, id) = (self.host, self.id());
-        if let Some(container) = host.docker.container(id).await? {
-            if container.running && !grace.is_zero() {
-                host.docker.stop(&container.id, grace).await?;
-            }
-            host.docker.remove(&container.id).await?;
-        }
-        host.docker.remove_network(id).await?;
-        host.work.forget(id).await;
-        let revision = host.roster.leave(id);
-        host.firewall.reached(revision).await.map_err(|cause| anyhow!(cause))?;
-        // Or the next lab in this subnet would inherit this one's allowlist.
-        host.proxy.reached(revision).await.map_err(|cause| anyhow!(cause))?;
+        // A bridge that has no chain passes nothing, so the two may go in either order.
+        let leave = async {
+            host.work.forget(id).await;
+            let revision = host.roster.leave(id);
+            host.firewall.reached(revision).await?;
+            // Or the next lab in this subnet would inherit this one's allowlist.
+            host.proxy.reached(revision).await
+        };
+        remove_objects(&host.docker, id, grace, leave).await?.map_err(|cause| anyhow!(cause))?;
         host.labs
             .see(&self.record, |seen| *seen = Seen { settled: seen.settled, ..Seen::default() });
-        host.labs.amend(&self.record, |lab| lab.subnet = None).await
+        Ok(())
     }
+}
+
+/// Removes a lab's container, and then its network and bridge while `meanwhile` runs.
+pub async fn remove_objects<T>(
+    docker: &Docker,
+    id: &LabId,
+    grace: Duration,
+    meanwhile: impl Future<Output = T>,
+) -> anyhow::Result<T> {
+    let container = async {
+        let Some(container) = docker.container(id).await? else { return Ok(()) };
+        if container.running && !grace.is_zero() {
+            docker.stop(&container.id, grace).await?;
+        }
+        docker.remove(&container.id).await
+    };
+    // Docker reads all its networks to find one.
+    let (container, network_id) = tokio::join!(container, docker.network_id(id));
+    container?;
+    let network = async {
+        if let Some(network_id) = network_id? {
+            docker.remove_network(&network_id).await?;
+        }
+        bridge::delete(id).await
+    };
+    let (network, outcome) = tokio::join!(network, meanwhile);
+    network.map(|()| outcome)
 }

@@ -11,8 +11,8 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{Lab, Next, failure};
 use crate::{
+    bridge,
     docker::{self, Container, Exit},
-    firewall,
     health::{self, Level},
     storage,
     subnet::Subnet,
@@ -153,33 +153,57 @@ impl Lab<'_> {
         let (host, id) = (self.host, self.id());
         // The firewall and the proxy catch up while Docker works.
         let revision = host.roster.join(&self.record);
-        let mut container = host.docker.container(id).await?;
-        if container.is_some() || !self.record.was_used() {
-            let network_id = host.docker.ensure_network(id, subnet).await?;
-            host.labs.see(&self.record, |seen| seen.network_id = network_id);
-        }
-        if container.is_none() && !self.record.was_used() {
-            let quota = host.disk.offers_quota(&host.docker).await?;
-            host.docker.create_container(id, spec, subnet, quota).await?;
-            container = host.docker.container(id).await?;
-        }
+        let container = if self.record.was_used() {
+            let container = host.docker.container(id).await?;
+            if container.is_some() {
+                self.make_network(subnet).await?;
+            }
+            container
+        } else {
+            // Docker looks for a container's network only when it starts it.
+            let (network, container) =
+                tokio::join!(self.make_network(subnet), self.make_container(spec, subnet));
+            network.and(container)?
+        };
         let Some(container) = container else {
             return Err(Setback::Final(self.exited(Exit::Removed).await));
         };
-        if !self.record.was_used() && !container.running {
-            host.docker.put_files(&container.id, spec, subnet).await?;
-        }
         if self.record.restore {
             self.restore(&container).await?;
         }
 
         let firewall = host.firewall.reached(revision).await;
-        firewall
-            .and_then(|()| firewall::restrict_arp(id).map_err(|error| format!("{error:#}")))
-            .map_err(|cause| Setback::Final(failure(code::FIREWALL_UNAVAILABLE, cause)))?;
+        firewall.map_err(|cause| Setback::Final(failure(code::FIREWALL_UNAVAILABLE, cause)))?;
         let _ = timeout(PROXY_WAIT, host.proxy.reached(revision)).await;
         host.docker.start(&container.id).await?;
         self.see_container(&container);
+        Ok(container)
+    }
+
+    async fn make_network(&self, subnet: Subnet) -> Result<(), Setback> {
+        bridge::ensure(self.id()).await.map_err(|error| {
+            Setback::Final(failure(code::START_FAILED, format!("the lab's bridge: {error:#}")))
+        })?;
+        let network_id = self.host.docker.ensure_network(self.id(), subnet).await?;
+        self.host.labs.see(&self.record, |seen| seen.network_id = network_id);
+        Ok(())
+    }
+
+    async fn make_container(
+        &self,
+        spec: &LabSpec,
+        subnet: Subnet,
+    ) -> Result<Option<Container>, Setback> {
+        let (docker, id) = (&self.host.docker, self.id());
+        let mut container = docker.container(id).await?;
+        if container.is_none() {
+            let quota = self.host.disk.offers_quota(docker).await?;
+            docker.create_container(id, spec, subnet, quota).await?;
+            container = docker.container(id).await?;
+        }
+        if let Some(container) = container.as_ref().filter(|container| !container.running) {
+            docker.put_files(&container.id, spec, subnet).await?;
+        }
         Ok(container)
     }
 

@@ -2,11 +2,8 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Context, ensure};
 use bollard::models::{Ipam, IpamConfig, NetworkCreateRequest};
-use nix::net::if_::if_nametoindex;
 use rootnode_proto::LabId;
-use tokio::{process::Command, time::timeout};
 
 use super::{Docker, Result, found};
 use crate::subnet::Subnet;
@@ -50,27 +47,10 @@ impl Docker {
         Ok(self.tracked(create).await?.id)
     }
 
-    pub async fn remove_network(&self, id: &LabId) -> anyhow::Result<()> {
-        if let Some(network_id) = self.network_id(id).await? {
-            let remove = self.call("remove the lab's network", |docker| async move {
-                docker.remove_network(&network_id).await
-            });
-            found(remove.await)?;
-        }
-        // A dockerd that stops while it makes a network leaves the bridge, and later takes it for
-        // someone else's and never deletes it. Its route would shadow the subnet's next lab.
-        let bridge = id.bridge_name();
-        if if_nametoindex(bridge.as_str()).is_ok() {
-            let mut ip = Command::new("ip");
-            let delete = ip.args(["link", "delete", &bridge]).kill_on_drop(true).output();
-            let deleted =
-                timeout(self.timeout, delete).await?.context("running ip, from iproute2")?;
-            ensure!(
-                deleted.status.success(),
-                "{}",
-                String::from_utf8_lossy(&deleted.stderr).trim()
-            );
-        }
-        Ok(())
+    pub async fn remove_network(&self, network_id: &str) -> Result<()> {
+        let remove = self.call("remove the lab's network", |docker| async move {
+            docker.remove_network(network_id).await
+        });
+        found(remove.await).map(drop)
     }
 }

@@ -8,10 +8,9 @@ pub mod nft;
 mod ruleset;
 mod syntax;
 
-use std::{convert::Infallible, fs, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use anyhow::Context;
-use rootnode_proto::{LabId, labhost::NoticeKind};
+use rootnode_proto::labhost::NoticeKind;
 use tokio::{sync::watch, time::timeout};
 
 pub use self::ruleset::{TABLE, fixed_chains};
@@ -114,12 +113,4 @@ async fn load(monitor: &mut Monitor, batch: &Batch, members: &Members) -> anyhow
     // Counted after a failure too, since the batch may have gone in all the same.
     let seen = monitor.batches()?;
     loaded.map(|()| Table::Holds(members.clone()).after(1, seen))
-}
-
-/// An `inet` table does not see ARP. With this setting the host answers only for the bridge's own
-/// address and only within its subnet, so a lab can neither probe for the host's other addresses
-/// nor fill the neighbour table that all labs share.
-pub fn restrict_arp(id: &LabId) -> anyhow::Result<()> {
-    let setting = format!("/proc/sys/net/ipv4/conf/{}/arp_ignore", id.bridge_name());
-    fs::write(&setting, "2").with_context(|| format!("writing {setting}"))
 }

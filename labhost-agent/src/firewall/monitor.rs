@@ -41,6 +41,7 @@ impl Monitor {
             let socket = socket::socket(AddressFamily::Netlink, SockType::Raw, flags, protocol)?;
             socket::setsockopt(&socket, sockopt::RcvBufForce, &BACKLOG_BYTES)?;
             socket::bind(socket.as_raw_fd(), &NetlinkAddr::new(0, GROUP))?;
+            #[expect(deprecated, reason = "sound with an OwnedFd, and its successor is unsafe")]
             AsyncFd::new(socket)
         };
         let socket = open().context("nftables needs root, and a kernel that has it")?;
