@@ -179,10 +179,15 @@ pub fn with_a_hundred() -> Vec<Row> {
 
     // Both lists have 100 entries that run and 900 that do not.
     world.platform.sql(
-        "INSERT INTO environments
-         SELECT copy.* FROM environments e, generate_series(1, 9) n, jsonb_populate_record(e, jsonb_build_object(
-           'environment_id', gen_random_uuid(), 'routing_token', md5(routing_token || n),
-           'status', 'destroyed', 'lab_id', null, 'health', null)) copy",
+        "WITH made AS (
+           INSERT INTO labs (lab_id, lab_host_id, spec, template, admitted, released_at)
+           SELECT lpad(n::text, 11, '0'), lab_host_id, spec, template, true, now()
+           FROM (SELECT * FROM labs WHERE released_at IS NULL LIMIT 1) model, generate_series(1, 900) n
+           RETURNING lab_id)
+         INSERT INTO environments
+         SELECT copy.* FROM (SELECT e FROM environments e LIMIT 1) model, made,
+           jsonb_populate_record(e, jsonb_build_object('environment_id', gen_random_uuid(),
+             'routing_token', md5(made.lab_id), 'status', 'destroyed', 'lab_id', made.lab_id)) copy",
     );
     let (list, their_list) =
         ("/environments?include_destroyed=true&limit=1000", "/users?limit=1000");

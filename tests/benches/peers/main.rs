@@ -7,6 +7,7 @@ mod chart;
 mod gateway;
 mod hub;
 mod labs;
+mod proxy;
 mod report;
 mod wrk;
 
@@ -15,10 +16,11 @@ use report::Row;
 type Part = fn() -> Vec<Row>;
 
 /// The full host is last, since the kernel takes a while to clear it away.
-const PARTS: [(&str, Part); 5] = [
+const PARTS: [(&str, Part); 6] = [
     ("single", labs::one_at_a_time),
     ("burst", labs::fifty_at_once),
     ("gateway", gateway::compare),
+    ("proxy", proxy::compare),
     ("hundred", labs::with_a_hundred),
     ("full", labs::on_a_full_host),
 ];

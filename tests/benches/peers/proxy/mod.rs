@@ -1,6 +1,8 @@
 //! `egress-proxy` beside Squid, in a network namespace that has no link to the machine's.
 //!
-//! Squid runs with one worker and with one a core. Rounds are interleaved, and figures are medians.
+//! Squid runs with one worker and with one a core. Each figure is beside the better of the two.
+
+#![allow(clippy::unwrap_used)]
 
 mod load;
 
@@ -13,6 +15,7 @@ use rootnode_tests::{
 };
 
 use self::load::Load;
+use crate::report::{Row, median};
 
 const ROUNDS: usize = 5;
 const OPENING: Duration = Duration::from_millis(1500);
@@ -24,35 +27,20 @@ const ALLOWLIST: &str = concat!(
     "http_access allow registries\nhttp_access deny all\n"
 );
 
-pub struct Comparison {
-    pub ours: Figures,
-    pub squid: Figures,
-    pub squid_with_workers: Figures,
-    pub workers: usize,
-    /// The connections a second that the load generator opens straight to its server.
-    pub no_proxy: f64,
-}
-
-pub struct Figures {
-    pub tunnels_a_second: f64,
-    pub tunnels_a_cpu_second: f64,
-    pub mb_a_second: f64,
-    pub mb_a_cpu_second: f64,
-    /// With [`HELD_TUNNELS`] open.
-    pub resident_mb: f64,
-}
+/// Tunnels a second and a CPU-second, MB a second and a CPU-second, and resident MB.
+type Figures = [f64; 5];
 
 /// Works on a thread of its own, so that the caller's stays in its network namespace.
-pub fn measure() -> Comparison {
+pub fn compare() -> Vec<Row> {
     let measuring = std::thread::spawn(|| {
         seal();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        runtime.unwrap().block_on(compare())
+        runtime.unwrap().block_on(measure())
     });
     measuring.join().expect("measuring the proxies")
 }
 
-async fn compare() -> Comparison {
+async fn measure() -> Vec<Row> {
     let load = Load::start().await;
     let _dns = NameServer::start().await;
     let workers = std::thread::available_parallelism().unwrap().get().max(2);
@@ -73,8 +61,20 @@ async fn compare() -> Comparison {
         }
         direct.push(load.open_tunnels(None, OPENING).await / OPENING.as_secs_f64());
     }
-    let [ours, squid, squid_with_workers] = contenders.map(|(_, _, rounds)| medians(&rounds));
-    Comparison { ours, squid, squid_with_workers, workers, no_proxy: median(direct) }
+    let row = |work, figure: usize, unit, better: fn(f64, f64) -> f64| {
+        let [ours, single, several] =
+            contenders.each_ref().map(|(.., rounds)| median(rounds.iter().map(|r| r[figure])));
+        Row::new(work, ours, unit).beside("Squid", better(single, several))
+    };
+    vec![
+        row("Proxy: new tunnels", 0, "/s", f64::max)
+            .beside("no proxy", median(direct))
+            .at_least(2.0),
+        row("Proxy: new tunnels for each CPU-second", 1, "", f64::max),
+        row("Proxy: download", 2, " MB/s", f64::max),
+        row("Proxy: bytes for each CPU-second", 3, " MB", f64::max).at_least(2.0),
+        row("Proxy: memory with 200 tunnels", 4, " MB", f64::min),
+    ]
 }
 
 async fn round(load: &Load, port: u16, pid: u32) -> Figures {
@@ -82,8 +82,7 @@ async fn round(load: &Load, port: u16, pid: u32) -> Figures {
         rates(pid, load.open_tunnels(Some(port), OPENING)).await;
     let (mb_a_second, mb_a_cpu_second) = rates(pid, load.download_mb(port, DOWNLOADING)).await;
     let _held = load.hold(port, HELD_TUNNELS).await;
-    let resident_mb = usage::resident_mb(pid);
-    Figures { tunnels_a_second, tunnels_a_cpu_second, mb_a_second, mb_a_cpu_second, resident_mb }
+    [tunnels_a_second, tunnels_a_cpu_second, mb_a_second, mb_a_cpu_second, usage::resident_mb(pid)]
 }
 
 /// What `work` gets done in a second of the clock, and in a second of the proxy's CPU time.
@@ -91,20 +90,4 @@ async fn rates(pid: u32, work: impl Future<Output = f64>) -> (f64, f64) {
     let (cpu, start) = (usage::cpu_seconds(pid), Instant::now());
     let done = work.await;
     (done / start.elapsed().as_secs_f64(), done / (usage::cpu_seconds(pid) - cpu))
-}
-
-fn medians(rounds: &[Figures]) -> Figures {
-    let of = |figure: fn(&Figures) -> f64| median(rounds.iter().map(figure).collect());
-    Figures {
-        tunnels_a_second: of(|round| round.tunnels_a_second),
-        tunnels_a_cpu_second: of(|round| round.tunnels_a_cpu_second),
-        mb_a_second: of(|round| round.mb_a_second),
-        mb_a_cpu_second: of(|round| round.mb_a_cpu_second),
-        resident_mb: of(|round| round.resident_mb),
-    }
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }
