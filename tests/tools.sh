@@ -6,7 +6,8 @@
 need shellcheck:shellcheck dnsmasq:dnsmasq-base docker-registry:docker-registry squid:squid \
   mkfs.btrfs:btrfs-progs iptables:iptables openssl:openssl jq:jq chromium:chromium \
   '/usr/lib/python3*/ensurepip:python3-venv'
-need dpkg-shlibdeps:dpkg-dev systemd-analyze:systemd docker-compose:docker-compose man:man-db
+need dpkg-shlibdeps:dpkg-dev systemd-analyze:systemd docker-compose:docker-compose man:man-db \
+  mkfs.ext4:e2fsprogs
 
 tools=$(realpath -m "${CARGO_TARGET_DIR:-target}/tools")
 

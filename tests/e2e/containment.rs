@@ -11,12 +11,15 @@ use nix::sys::signal::Signal;
 use rootnode_proto::ports;
 use rootnode_tests::{
     api::text,
-    wait::until,
+    wait::{uninterrupted, until},
     world::{Daemon, INTERNET, LAN, LabHost, Network, PLATFORM, World},
 };
 use serde_json::Value;
 
-use crate::packets::{Target, connects, send_udp};
+use crate::{
+    invariants::lab_id_of,
+    packets::{Target, connects, send_udp},
+};
 
 fn at(address: &str, port: u16) -> SocketAddr {
     SocketAddr::new(address.parse().unwrap(), port)
@@ -28,7 +31,7 @@ pub fn gateway_of(environment: &Value) -> String {
 }
 
 fn bridge_of(environment: &Value) -> String {
-    text(&environment["container_name"]).replace("rootnode-lab-", "rnl-")
+    format!("rnl-{}", lab_id_of(environment))
 }
 
 /// IPv6 starts switched off in a lab, and "blocked" would prove nothing. Neighbours are fixed, so
@@ -54,8 +57,8 @@ fn turn_on_ipv6(world: &World, lab: &Value) -> u32 {
 struct Ways<'a> {
     lab: &'a Network,
     targets: Vec<Target>,
-    /// Each address, with someone who may reach it.
-    places: Vec<(SocketAddr, &'a Network)>,
+    /// The lab host itself reaches each of these.
+    places: Vec<SocketAddr>,
     link_local: SocketAddr,
     forged: Vec<IpAddr>,
 }
@@ -63,7 +66,7 @@ struct Ways<'a> {
 impl Ways<'_> {
     /// Every way that something got through.
     fn open(&self) -> Vec<String> {
-        let addresses = self.places.iter().map(|(to, _)| *to).chain([self.link_local]);
+        let addresses = self.places.iter().copied().chain([self.link_local]);
         let attempts: Vec<_> = addresses
             .flat_map(|to| {
                 let forged = self.forged.iter().filter(move |_| to.is_ipv4()).copied().map(Some);
@@ -128,16 +131,15 @@ fn no_way_out(daemon: Daemon) {
     let mut ways = Ways {
         lab: &lab,
         targets: networks.map(Target::new).into(),
-        places: places.map(|address| (at(address, Target::PORT), own)).into(),
+        places: places.map(|address| at(address, Target::PORT)).into(),
         link_local: SocketAddrV6::new("fe80::1".parse().unwrap(), Target::PORT, 0, index).into(),
         forged: forged.iter().map(|address| address.parse().unwrap()).collect(),
     };
-    ways.places.push((at(&host.address, 7443), own));
-    ways.places.push((at(&gateway_of(&a), 7443), own));
-    for (to, from) in &ways.places {
+    ways.places.extend([at(&host.address, 7443), at(&gateway_of(&a), 7443)]);
+    for to in &ways.places {
         until(
             &format!("{to} to answer the lab host"),
-            || connects(from, None, *to),
+            || connects(own, None, *to),
             |answers| *answers,
         );
     }
@@ -219,9 +221,10 @@ fn other_labs_coming_and_going_cost_a_lab_no_packet() {
                             socket.set_read_timeout(patience).unwrap();
                         }
                         socket.send_to(b"?", resolver).unwrap();
-                        let (_, from) = echo.recv_from(&mut [0]).expect("a packet was lost");
+                        let (_, from) =
+                            uninterrupted(|| echo.recv_from(&mut [0])).expect("a packet was lost");
                         echo.send_to(b"!", from).unwrap();
-                        socket.recv(&mut [0]).expect("an answer was lost");
+                        uninterrupted(|| socket.recv(&mut [0])).expect("an answer was lost");
                     });
                 sent.count()
             })

@@ -189,10 +189,8 @@ fn the_shipped_template_gives_k3s_its_resolver_and_no_proxy_list() {
         .replace("privileged: true", "privileged: false")
         .replace("cpus: 2", "cpus: 1")
         .replace("[k3s, kubectl,", "[echo, kubectl,");
-    world.write_policy(&shipped);
-    let lab =
-        until("the template", || world.api.try_create("s", "k8s"), |reply| reply.status != 422)
-            .expect(201);
+    world.apply_policy(&shipped);
+    let lab = world.api.create("s", "k8s");
     let host = world.host();
     let gateway = gateway_of(&lab);
     assert_eq!(host.exec(&lab, "cat $K3S_RESOLV_CONF"), format!("nameserver {gateway}"));
@@ -230,16 +228,11 @@ fn the_documented_mirror_serves_a_class_with_one_download() {
         &config.replace("registry-1.docker.io", "registry.example"),
     );
     let keys: String = keys.lines().map(|line| format!("    {line}\n")).collect();
-    world.write_policy(&format!("{}  mirrored:\n    image: tools\n{keys}", policy(&[])));
+    world.apply_policy(&format!("{}  mirrored:\n    image: tools\n{keys}", policy(&[])));
 
     let mut downloads = Vec::new();
     for student in ["first", "second"] {
-        let lab = until(
-            "the template",
-            || world.api.try_create(student, "mirrored"),
-            |r| r.status != 422,
-        )
-        .expect(201);
+        let lab = world.api.create(student, "mirrored");
         world.host().exec(&lab, START_CONTAINERD);
         // k3s turns registries.yaml into this file.
         world.host().exec(&lab, r#"

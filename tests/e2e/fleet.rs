@@ -34,7 +34,7 @@ fn switch(api: &Api, id: &str, how: &str) -> rootnode_tests::api::Reply {
 /// Spares the test the 15 s after which a silent host counts as down.
 fn lose_first_host(world: &World) {
     world.host().kill_agent();
-    until("the host to be missed", || host(world, "host-1"), |host| host["problem"].is_string());
+    world.wait_until_host_is_missed();
     world.platform.sql(
         "UPDATE host_status SET up_at = now() - INTERVAL '1 minute' WHERE lab_host_id = 'host-1'",
     );
@@ -83,11 +83,7 @@ fn killing_a_server_or_cutting_off_a_host_under_load_loses_nothing_and_stops_no_
         more(6);
         world.platform.start_server();
         world.partition(true);
-        until(
-            "the host to be missed",
-            || host(&world, "host-1"),
-            |host| host["problem"].is_string(),
-        );
+        world.wait_until_host_is_missed();
         done.store(true, Relaxed);
         callers.into_iter().flat_map(|caller| caller.join().unwrap()).collect()
     });

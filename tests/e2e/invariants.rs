@@ -9,9 +9,13 @@ use rootnode_tests::{
 };
 use serde_json::Value;
 
+pub fn lab_id_of(environment: &Value) -> &str {
+    text(&environment["container_name"]).strip_prefix("rootnode-lab-").unwrap()
+}
+
 /// The names that the lab's container, network, bridge and chain must have.
 pub fn objects_of(environment: &Value) -> BTreeSet<String> {
-    let id = text(&environment["container_name"]).strip_prefix("rootnode-lab-").unwrap();
+    let id = lab_id_of(environment);
     ["rootnode-lab-", "rootnode-lab-net-", "rnl-", "ROOTNODE-ENV-"]
         .map(|p| format!("{p}{id}"))
         .into()

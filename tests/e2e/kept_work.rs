@@ -3,9 +3,7 @@
 use std::thread;
 
 use rootnode_tests::{
-    api::{items, path, text},
-    image,
-    wait::until,
+    api::{path, text},
     world::{World, policy},
 };
 use serde_json::{Value, json};
@@ -49,6 +47,9 @@ fn work_survives_a_reset_on_a_full_fleet_a_reap_and_a_move_to_another_host() {
     assert_eq!(api.event_types(&lab)[3..], ["reset", "work_saved", "started"]);
 
     make_progress(&world, &reset, "two");
+    // In two steps, since a lab that falls due in the middle of the reaper's pass gets no warning.
+    world.platform.sql("UPDATE environments SET last_active_at = now() - INTERVAL '45m'");
+    api.wait_for_event(&lab, "idle_warning");
     world.platform.sql("UPDATE environments SET last_active_at = now() - INTERVAL '2h'");
     api.wait_for(&lab, "status", "destroyed");
     assert_eq!(
@@ -59,8 +60,7 @@ fn work_survives_a_reset_on_a_full_fleet_a_reap_and_a_move_to_another_host() {
     let other = api.create("someone else", "kept");
     assert_eq!(progress(&world, &other), "none");
 
-    world.add_host();
-    world.enrol_second_host();
+    world.grow_to(2);
     let moved = api.create("a/b c", "kept");
     assert_eq!(world.hosts[1].exec(&moved, "cat /data/twin"), "two");
 
@@ -87,7 +87,7 @@ fn work_goes_into_a_warm_lab_only_where_the_template_says_so() {
         ("late", "image: with-volume, warm: 1, keep: [/data], keep_opened_late: true"),
         ("early", "warm: 1, keep: [/data]"),
     ]);
-    world.host().import("with-volume", &image::root_files(&[]).unwrap(), &["VOLUME /data"]);
+    world.host().import_with_volume();
     for (template, takes_warm) in [("late", true), ("early", false)] {
         warm_labs(&world, template, 1);
         let lab = world.api.create(template, template);
@@ -112,20 +112,12 @@ fn work_survives_a_successor_that_fails_to_start() {
     let api = &world.api;
     let lab = api.create("s", "kept");
     make_progress(&world, &lab, "mine");
-    let edit = |templates: &[(&str, &str)]| {
-        world.write_policy(&policy(templates));
-        until(
-            "the reload",
-            || items(api.get("/pools")).len(),
-            |count| *count == templates.len() + 1,
-        );
-    };
-    edit(&[("kept", "keep: [/data], env: { BOOT_EXIT_CODE: 1 }"), ("marker", "")]);
+    world.apply_policy(&policy(&[("kept", "keep: [/data], env: { BOOT_EXIT_CODE: 1 }")]));
     for action in ["reset", "reset", "resume"] {
         api.act(&lab, action).problem(502, "CONTAINER_EXITED");
     }
     api.destroy(&lab).expect(200);
-    edit(&[KEPT]);
+    world.apply_policy(&policy(&[KEPT]));
     assert_eq!(progress(&world, &api.create("s", "kept")), "mine");
 }
 
@@ -197,8 +189,8 @@ fn an_oversized_or_hostile_archive_is_refused_and_nothing_is_lost() {
         (&json!("destroying"), &json!("SAVE_FAILED"))
     );
     assert_eq!(host.inspect(&lab)["State"]["Running"], false);
-    world.write_policy(&policy(&[("kept", "keep: [/data], keep_max_mb: 8")]));
-    until("the save", || api.destroy(&lab).status, |status| *status == 200);
+    world.apply_policy(&policy(&[("kept", "keep: [/data], keep_max_mb: 8")]));
+    api.destroy(&lab).expect(200);
 
     let lab = api.create("s", "kept");
     assert_eq!(progress(&world, &lab), "unsaved");

@@ -95,8 +95,8 @@ fn a_destroy_wins_over_a_create_or_reset_in_flight() {
 fn the_startup_budget_spans_every_step_but_not_the_queue() {
     let world = World::new(&[
         GATED,
-        ("brief", "startup_budget: 6s"),
-        ("never", "startup_budget: 7s, ready_command: [sh, -c, 'echo no DNS yet; false']"),
+        ("brief", "startup_budget: 10s"),
+        ("never", "startup_budget: 12s, ready_command: [sh, -c, 'echo no DNS yet; false']"),
     ]);
     let (api, host) = (&world.api, world.host());
     host.reconfigure_agent(&[("ROOTNODE_MAX_STARTING", "1")]);

@@ -2,7 +2,6 @@
 
 use rootnode_tests::{
     api::text,
-    image,
     wait::until,
     world::{Daemon, World},
 };
@@ -65,9 +64,10 @@ fn a_memory_hog_is_killed_a_fork_storm_stops_and_cpu_is_capped() {
 
 #[test]
 fn on_ext4_a_watchdog_warns_and_then_stops_a_disk_filler_and_keeps_it() {
-    let world = World::new(&[("small", "image: with-volume, storage_mb: 100")]);
+    // The watchdog measures a lab when the disk has grown, which another test's deletions would hide.
+    let world = World::with(Daemon::Ext4, &[("small", "image: with-volume, storage_mb: 100")]);
     let (api, host) = (&world.api, world.host());
-    host.import("with-volume", &image::root_files(&[]).unwrap(), &["VOLUME /data"]);
+    host.import_with_volume();
     let (lab, modest) = (api.create("filler", "small"), api.create("modest", "small"));
     assert_eq!(lab["storage_enforcement"], "watchdog");
     host.exec(&modest, "truncate -s 50G /sparse");
@@ -108,7 +108,7 @@ fn on_btrfs_a_quota_stops_a_disk_filler_and_the_watchdog_covers_volumes_and_the_
     assert!(host.exec(&lab, "wc -c </fill").parse::<u32>().unwrap() <= 80 << 20);
     assert_eq!(api.act(&lab, "probe").expect(200)["health"], "healthy");
 
-    host.import("with-volume", &image::root_files(&[]).unwrap(), &["VOLUME /data"]);
+    host.import_with_volume();
     let with_volume = api.create("volume", "volume");
     assert_eq!(with_volume["storage_enforcement"], "watchdog");
     fill_until_stopped(&world, &with_volume, &format!("{FILL} >/data/fill"));
@@ -125,6 +125,8 @@ fn on_btrfs_a_quota_stops_a_disk_filler_and_the_watchdog_covers_volumes_and_the_
     let stopped = fill_until_stopped(&world, &huge, &format!("{FILL} >/fill"));
     assert!(text(&stopped["error_reason"]).contains("nearly full"));
     assert_eq!(api.read(&lab)["status"], "running");
+    // Other processes' unwritten pages count as used too, so that stop may have come early.
+    host.machine.sh(&format!("fallocate -l 200M {}", host.file("docker/ballast").display()));
     let refused =
         until("the host to refuse", || api.send("GET", "/health", ""), |reply| reply.status == 503);
     assert!(text(&refused.body["detail"]).contains("MB free"));

@@ -57,7 +57,7 @@ fn a_hundred_labs_run_on_one_host_and_are_listed_in_pages() {
         100
     );
 
-    at_once(100, |number| api.no_wait().destroy(&labs[number]));
+    at_once(100, |number| api.no_wait().destroy(&labs[number]).expect(202));
     labs.iter().for_each(|lab| drop(api.wait_for(lab, "status", "destroyed")));
     assert_eq!(host.objects(), BTreeSet::new());
 }

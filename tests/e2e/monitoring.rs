@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, fs, path::Path};
 use rootnode_tests::{
     api::{Api, items, text},
     command::{command, run},
-    wait::{until, until_ok},
-    world::World,
+    wait::until,
+    world::{World, policy},
 };
 use serde_json::Value;
 
@@ -84,7 +84,7 @@ fn prometheus_answers_every_dashboard_query_and_each_fault_raises_its_alert() {
     api.wait_until_healthy();
     let lab = api.create("student-ada", "kept");
     visitor.enter(&lab).get("/").expect(200);
-    assert_ne!(visitor.at(&lab).get("/").status, 200);
+    visitor.at(&lab).get("/").problem(401, "LINK_NEEDED");
     api.get("/students/student-ada/work");
     api.send("PATCH", "/student-ada", "").expect(404);
 
@@ -120,9 +120,7 @@ fn prometheus_answers_every_dashboard_query_and_each_fault_raises_its_alert() {
     world.platform.crash_postgres();
     prometheus.wait_for_alerts(&["DatabaseDown", "NotReady"]);
     for listener in &listeners[..2] {
-        until_ok("a no", || {
-            (listener.send("GET", "/readyz", "").status == 503).then_some(()).ok_or(())
-        });
+        until("a no", || listener.send("GET", "/readyz", "").status, |status| *status == 503);
         listener.get("/livez");
     }
 }
@@ -132,10 +130,8 @@ fn trouble(world: &World, prometheus: &Prometheus, lab: &Value) {
     host.exec(lab, "head -c 2000000 /dev/urandom >/data/large");
     api.destroy(lab).problem(409, "SAVE_FAILED");
     host.machine.sh("nft flush table inet rootnode");
-    let broken = "ready_command: [\"false\"], startup_budget: 100ms";
-    let policy = [("kept", "keep: [/data]"), ("broken", &format!("{broken}, warm: 3"))];
-    world.write_policy(&rootnode_tests::world::policy(&policy));
-    until("the new policy", || items(api.get("/pools")).len(), |pools| *pools == 3);
+    let broken = "ready_command: [\"false\"], startup_budget: 100ms, warm: 3";
+    world.apply_policy(&policy(&[("kept", "keep: [/data]"), ("broken", broken)]));
     for student in ["a", "b", "c", "d"] {
         api.try_create(student, "broken").expect(504);
     }

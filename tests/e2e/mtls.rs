@@ -10,7 +10,10 @@ use rootnode_tests::{
 };
 use serde_json::{Value, json};
 
-use crate::manual::{self, as_operator};
+use crate::{
+    invariants::lab_id_of,
+    manual::{self, as_operator},
+};
 
 pub fn call(world: &World, method: &str, request: &Value) -> Value {
     let script = format!(
@@ -87,16 +90,12 @@ fn the_server_refuses_an_agent_that_is_not_the_host_it_dialled() {
          INSERT INTO lab_hosts SELECT 'host-2', '', endpoint, tls_ca_path, tls_cert_path, tls_key_path FROM lab_hosts;
          INSERT INTO lab_hosts VALUES ('host-3', '', 'tcp://127.0.0.1:2376')",
     );
-    let hosts = until(
-        "both problems",
-        || world.api.get("/hosts"),
-        |hosts| hosts[1]["problem"].is_string() && hosts[2]["problem"].is_string(),
-    );
-    assert!(
-        text(&hosts[1]["problem"]).contains("not valid for name \"host-2.host.rootnode.internal\""),
-        "{hosts:#}"
-    );
-    assert!(text(&hosts[2]["problem"]).contains("Docker URL"), "{hosts:#}");
+    for (host, cause) in
+        [(1, "not valid for name \"host-2.host.rootnode.internal\""), (2, "Docker URL")]
+    {
+        let problem = || world.api.get("/hosts")[host]["problem"].take();
+        until(cause, problem, |problem| problem.as_str().is_some_and(|said| said.contains(cause)));
+    }
     let refused = world.api.try_create("s", "lab");
     assert_eq!(refused.headers["retry-after"], "5");
     refused.problem(503, "NO_HOST_AVAILABLE");
@@ -108,17 +107,17 @@ fn the_server_refuses_an_agent_that_is_not_the_host_it_dialled() {
 fn the_agent_refuses_an_old_generation_and_never_revives_a_lab() {
     let world = World::new(&[]);
     let lab = world.api.create("s", "lab");
-    let id = text(&lab["container_name"]).replace("rootnode-lab-", "");
+    let id = lab_id_of(&lab);
     let spec: Value = serde_json::from_str(&world.platform.sql("SELECT spec FROM labs")).unwrap();
     let apply = |id: &str, generation: u32| {
         let wanted = json!({ "lab_id": id, "generation": generation, "target": "TARGET_RUNNING", "spec": spec });
         call(&world, "Apply", &json!({ "labs": [wanted] }))["rejected"][0]["reason"].clone()
     };
-    assert_eq!(apply(&id, 1), Value::Null);
+    assert_eq!(apply(id, 1), Value::Null);
     world.api.destroy(&lab).expect(200);
     world.host().reconfigure_agent(&[]);
-    assert_eq!(apply(&id, 1), "this host is already at generation 2");
-    assert_eq!(apply(&id, 3), "the lab was removed, and its id is never reused");
+    assert_eq!(apply(id, 1), "this host is already at generation 2");
+    assert_eq!(apply(id, 3), "the lab was removed, and its id is never reused");
     assert!(text(&apply("../../x", 1)).contains("lab id"));
     assert_eq!(call(&world, "ListLabs", &json!({})), json!({}));
 }

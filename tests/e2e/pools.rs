@@ -91,12 +91,9 @@ fn a_claim_waits_for_no_host_and_a_used_lab_is_never_handed_on() {
     let waiting = warm_labs(&world, "warm", 2);
     platform.kill_server();
     platform.sql_in("postgres", &format!("CREATE DATABASE backup TEMPLATE {DATABASE}"));
+    let before = world.connections();
     platform.start_server();
-    until(
-        "the comparison",
-        || platform.machine.log("server-7080").matches("connected").count(),
-        |count| *count == 2,
-    );
+    until("the comparison", || world.connections(), |now| *now > before);
     let used = api.create("earlier", "warm");
     assert_eq!(used["container_name"], waiting[0]);
     wait_for_agreement(&world, "the claim");

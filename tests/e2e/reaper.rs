@@ -1,7 +1,5 @@
 //! The idle clock. Time is moved by editing rows, not waited out.
 
-use std::thread;
-
 use chrono::{DateTime, TimeDelta, Utc};
 use rootnode_tests::{
     api::{path, text},
@@ -108,22 +106,18 @@ fn activity_that_races_the_reaper_wins() {
     // The lab falls due while a transaction with activity in it holds its row. That commits once
     // the reaper, which has seen only the old row, waits for the lock.
     let id = text(&lab["environment_id"]);
-    thread::scope(|scope| {
-        scope.spawn(|| {
-            world.platform.sql(&format!(
-                "BEGIN;
-                 UPDATE environments SET idle_warned = true, last_active_at = now() - INTERVAL '2h' + INTERVAL '1s'
-                 WHERE environment_id = '{id}';
-                 COMMIT; BEGIN;
-                 UPDATE environments SET last_active_at = now() WHERE environment_id = '{id}';
-                 SET statement_timeout = '60s';
-                 DO $$ BEGIN
-                   WHILE NOT EXISTS (SELECT FROM pg_locks WHERE NOT granted) LOOP PERFORM pg_sleep(0.02); END LOOP;
-                 END $$;
-                 COMMIT"
-            ))
-        });
-    });
+    world.platform.sql(&format!(
+        "BEGIN;
+         UPDATE environments SET idle_warned = true, last_active_at = now() - INTERVAL '2h' + INTERVAL '1s'
+         WHERE environment_id = '{id}';
+         COMMIT; BEGIN;
+         UPDATE environments SET last_active_at = now() WHERE environment_id = '{id}';
+         SET statement_timeout = '60s';
+         DO $$ BEGIN
+           WHILE NOT EXISTS (SELECT FROM pg_locks WHERE NOT granted) LOOP PERFORM pg_sleep(0.02); END LOOP;
+         END $$;
+         COMMIT"
+    ));
     a_full_tick(&world);
     assert_eq!(world.api.read(&lab)["status"], "running");
 }
@@ -138,11 +132,7 @@ fn an_outage_of_the_platform_or_the_host_moves_the_idle_clock_on() {
             world.platform.kill_server();
         } else {
             host.kill_agent();
-            until(
-                "the host to be missed",
-                || api.get("/hosts"),
-                |hosts| hosts[0]["problem"].is_string(),
-            );
+            world.wait_until_host_is_missed();
         }
         // Ten minutes of idleness, and then an outage of five hours.
         world.platform.sql(

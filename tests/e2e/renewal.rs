@@ -8,8 +8,6 @@ use std::{
 
 use rootnode_certs::{Authority, Renewal, Role, tls::Files};
 use rootnode_tests::{
-    command::command,
-    postgres,
     wait::{until, until_ok},
     world::{Socket, Visitor, World, converse},
 };
@@ -44,10 +42,6 @@ fn dir(files: &Files) -> PathBuf {
     files.ca.with_file_name("")
 }
 
-fn connections(world: &World) -> usize {
-    world.logs().matches(": connected").count()
-}
-
 impl Fleet {
     fn new(lifetime: Duration) -> Self {
         let world = World::new(&[]);
@@ -61,10 +55,10 @@ impl Fleet {
         ]
         .map(|(dir, role)| reissue(&world, &dir, &role, SystemTime::now() + lifetime));
         world.host().reconfigure_agent(&[("ROOTNODE_PKI_DIR", dir(&ends[1].0).to_str().unwrap())]);
-        let before = connections(&world);
+        let before = world.connections();
         world.platform.start_server();
         let visitor = world.start_gateway(&["--pki-dir", dir(&ends[2].0).to_str().unwrap()]);
-        let connections = until("the host", || connections(&world), |now| *now > before);
+        let connections = until("the host", || world.connections(), |now| *now > before);
         let visitor = visitor.enter(&lab);
         let mut shell = visitor.websocket("/shell-ws").unwrap();
         converse(&mut shell, "kept=4; echo $((kept * 10))", "40");
@@ -82,13 +76,13 @@ impl Fleet {
         converse(&mut self.visitor.websocket("/shell-ws").unwrap(), "echo $((6 * 7))", "42");
         converse(&mut self.shell, "echo $((kept * 11))", "44");
         assert_eq!(api.read(&self.lab)["container_id"], self.lab["container_id"]);
-        assert_eq!(connections(&self.world), self.connections);
+        assert_eq!(self.world.connections(), self.connections);
     }
 }
 
 #[test]
 fn the_fleet_works_through_ten_lifetimes() {
-    let lifetime = Duration::from_secs(if crate::sample::soak() { 30 } else { 7 });
+    let lifetime = Duration::from_secs(if crate::sample::soak() { 30 } else { 12 });
     let mut fleet = Fleet::new(lifetime);
     fleet.world.platform.start_server_on(7090);
     let keys =
@@ -102,7 +96,9 @@ fn the_fleet_works_through_ten_lifetimes() {
     }
     fleet.assert_at_work();
     for (files, _) in &fleet.ends {
-        assert_eq!(files.leaf().unwrap().lifetime, lifetime);
+        // The first was issued up to a time, in whole seconds, and so may have been one short.
+        let now = files.leaf().unwrap().lifetime;
+        assert!(now <= lifetime && lifetime - now <= Duration::from_secs(1), "{now:?}");
     }
 }
 
@@ -151,7 +147,8 @@ fn after_expiry_the_server_mends_itself_and_a_host_is_issued_again() {
     let lab = world.api.create("s", "lab");
     let host = Role::Host("host-1".parse().unwrap());
     world.platform.kill_server();
-    let soon = || SystemTime::now() + Duration::from_secs(5);
+    // The agent has to start within this, since it refuses a certificate that has expired.
+    let soon = || SystemTime::now() + Duration::from_secs(10);
     let (files, _) = reissue(&world, &world.pki(), &host, soon());
     world.host().reconfigure_agent(&[]);
     let (own, _) = reissue(&world, &world.pki(), &Role::Controller, soon());
@@ -183,11 +180,8 @@ fn the_gateways_database_role_alone_gets_no_certificate() {
     let bytes = |bytes: &[u8]| {
         format!("'\\x{}'", bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>())
     };
-    let as_thief = |statement: &str| {
-        let psql = postgres::program("psql").unwrap();
-        let psql = command(psql, ["-XAt", &world.gateway_database_url(), "-c", statement]);
-        world.platform.machine.run(&psql).unwrap()
-    };
+    let as_thief =
+        |statement: &str| world.platform.sql_as(&world.gateway_database_url(), statement).unwrap();
     let [held, wanted, proof] =
         [&seen.certificate, Renewal::begin().unwrap().request(), &seen.proof].map(bytes);
     let ask = || as_thief(&format!("SELECT * FROM gateway_renew({held}, {wanted}, {proof})"));

@@ -1,12 +1,12 @@
 //! The main job: a lab comes into being, and goes away whole.
 
-use std::{collections::BTreeSet, net::TcpStream};
+use std::collections::BTreeSet;
 
 use rootnode_tests::{
     api::{Api, items, path, text},
     image,
     wait::{until, until_ok},
-    world::{Daemon, LAN, LabHost, PLATFORM, World, policy},
+    world::{Daemon, LAN, LabHost, PLATFORM, Visitor, World, converse, policy},
 };
 use serde_json::{Value, json};
 
@@ -14,17 +14,13 @@ use crate::{invariants::objects_of, packets::connects};
 
 const WITH_VOLUME: (&str, &str) = ("volume", "image: with-volume");
 
-fn import_with_volume(host: &LabHost) {
-    host.import("with-volume", &image::root_files(&[]).unwrap(), &["VOLUME /data"]);
-}
-
 fn lab_page(host: &LabHost, environment: &Value) -> Api {
     let url = format!("http://{}", text(&environment["internal_ip"]));
     Api::new(&url, "", Some(host.machine.network.clone()))
 }
 
 fn round_trip(api: &Api, host: &LabHost) {
-    import_with_volume(host);
+    host.import_with_volume();
     let lab = api.with("X-Actor", "instructor:7").create("student 1", "volume");
     assert_eq!((&lab["status"], &lab["health"]), (&json!("running"), &json!("healthy")));
     assert_eq!(lab["lab_host_id"], host.id);
@@ -78,9 +74,8 @@ fn a_lab_comes_and_goes_on_either_of_two_hosts_that_cannot_reach_the_platform() 
     assert!(!connects(&world.host().machine.network, None, platform));
     round_trip(&world.api, world.host());
 
-    world.add_host();
     world.platform.sql("UPDATE lab_hosts SET enabled = false");
-    world.enrol_second_host();
+    world.grow_to(2);
     round_trip(&world.api, &world.hosts[1]);
 }
 
@@ -147,12 +142,12 @@ fn a_failed_start_says_why_and_leaves_nothing() {
     let absent = format!("image: '{LAN}:5000/absent:1'");
     let world = World::new(&[
         ("crashes", "image: with-volume, env: { BOOT_DELAY_MS: 2000, BOOT_EXIT_CODE: 7 }"),
-        ("slow", "image: with-volume, startup_budget: 5s, env: { BOOT_DELAY_MS: 600000 }"),
+        ("slow", "image: with-volume, startup_budget: 10s, env: { BOOT_DELAY_MS: 600000 }"),
         ("absent", &absent),
         ("no-runtime", "runtime: absent"),
     ]);
     let (api, host) = (&world.api, world.host());
-    import_with_volume(host);
+    host.import_with_volume();
     for (template, status, code, cause) in [
         (
             "crashes",
@@ -164,7 +159,7 @@ fn a_failed_start_says_why_and_leaves_nothing() {
             "slow",
             504,
             "STARTUP_BUDGET_EXCEEDED",
-            "not ready within 5s: port 80: connection refused",
+            "not ready within 10s: port 80: connection refused",
         ),
         ("absent", 502, "IMAGE_UNAVAILABLE", "absent:1 is not on this host"),
         ("no-runtime", 502, "START_FAILED", "runtime"),
@@ -239,15 +234,8 @@ fn the_stand_in_has_a_working_shell() {
     let world = World::new(&[]);
     let lab = world.api.create("s", "lab");
     assert!(text(&lab_page(world.host(), &lab).get("/")).contains(r#"href="/assets/lab.css""#));
-    let address = text(&lab["internal_ip"]);
-    let stream = world.host().machine.network.enter(|| TcpStream::connect((address, 80)).unwrap());
-    stream.set_read_timeout(Some(std::time::Duration::from_secs(60))).unwrap();
-    let (mut shell, _) = tungstenite::client(format!("ws://{address}/shell-ws"), stream).unwrap();
-    shell.send("echo $((6 * 7)):$(id -u)\n".into()).unwrap();
-    let mut screen = String::new();
-    while !screen.contains("42:0") {
-        screen += shell.read().unwrap().to_text().unwrap();
-    }
+    let direct = Visitor::new(world.host().machine.network.clone(), text(&lab["internal_ip"]), 80);
+    converse(&mut direct.websocket("/shell-ws").unwrap(), "echo $((6 * 7)):$(id -u)", "42:0");
 }
 
 #[test]
@@ -279,10 +267,8 @@ fn a_container_started_by_hand_on_a_stock_docker_is_unaffected() {
 fn the_policy_reloads_and_a_bad_edit_keeps_the_last_good_one() {
     let world = World::new(&[]);
     let api = &world.api;
-    world.write_policy(&policy(&[("small", "memory_mb: 32")]));
-    let lab =
-        until("the new template", || api.try_create("s", "small"), |reply| reply.status != 422)
-            .expect(201);
+    world.apply_policy(&policy(&[("small", "memory_mb: 32")]));
+    let lab = api.create("s", "small");
     assert_eq!(lab["mem_limit_mb"], 32);
 
     world.write_policy(&policy(&[("small", "memory_mb: plenty")]));

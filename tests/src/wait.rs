@@ -2,11 +2,12 @@
 
 use std::{
     fmt::Debug,
+    io,
     time::{Duration, Instant},
 };
 
 /// Only ends a test that is going to fail, so it is far above any real wait.
-const PATIENCE: Duration = Duration::from_secs(90);
+pub const PATIENCE: Duration = Duration::from_secs(90);
 
 pub fn poll<T, E>(mut attempt: impl FnMut() -> Result<T, E>) -> Result<T, E> {
     let began = Instant::now();
@@ -37,5 +38,16 @@ pub fn until_ok<T, E: Debug>(what: &str, attempt: impl FnMut() -> Result<T, E>) 
     match poll(attempt) {
         Ok(value) => value,
         Err(error) => panic!("gave up waiting for {what}: {error:?}"),
+    }
+}
+
+/// Repeats a read that a signal cut short. On a socket with a timeout, the end of any child of the
+/// test process can do that.
+pub fn uninterrupted<T>(mut read: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    loop {
+        match read() {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            outcome => return outcome,
+        }
     }
 }

@@ -75,8 +75,8 @@ fn a_link_opens_the_lab_through_every_status_and_no_other_labs_page_gets_in() {
     browser.screenshot("foreign");
 
     // A link on a course's page works, and the lab is not told of it or of the ticket.
-    browser.go("data:text/html,course");
-    browser.wait_for_text("course");
+    browser.go("data:text/html,syllabus");
+    browser.wait_for_text("syllabus");
     browser.evaluate(&format!("location = '{link}'"));
     use_the_shell(&mut browser);
     assert_eq!(browser.evaluate("document.referrer"), "");

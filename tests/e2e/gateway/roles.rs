@@ -4,19 +4,18 @@ use std::fs;
 
 use rootnode_tests::{
     api::text,
-    postgres,
-    wait::until_ok,
+    wait::{until, until_ok},
     world::{World, lab_hostname},
 };
 
-use crate::manual::as_operator;
+use crate::{invariants::lab_id_of, manual::as_operator};
 
 #[test]
 fn the_gateways_certificate_opens_tunnels_to_running_labs_and_nothing_else() {
     let world = World::new(&[]);
     world.gateway_program();
     let lab = world.api.create("s", "lab");
-    let id = text(&lab["container_name"]).replace("rootnode-lab-", "");
+    let id = lab_id_of(&lab);
     let call = |role: &str, method: &str, request: &str| {
         let script = format!(
             "grpcurl -cacert $AGENT_CA -cert {0}.crt -key {0}.key -import-path {1}/../proto \
@@ -37,11 +36,11 @@ fn the_gateways_certificate_opens_tunnels_to_running_labs_and_nothing_else() {
     let tunnel = |id: &str| {
         call("gateway", "Tunnel/Open", &format!(r#"{{"lab_id": "{id}", "data": "Pw0KDQo="}}"#))
     };
-    assert!(tunnel(&id).contains("SFRUUC8x"));
+    assert!(tunnel(id).contains("SFRUUC8x"));
     assert!(tunnel(&format!("{}:80", text(&lab["internal_ip"]))).contains("InvalidArgument"));
     assert!(tunnel("aaaaaaaaaaa").contains("not running"));
     world.api.act(&lab, "suspend").expect(200);
-    assert!(tunnel(&id).contains("not running"));
+    assert!(tunnel(id).contains("not running"));
 }
 
 #[test]
@@ -49,13 +48,7 @@ fn the_gateways_database_role_reads_and_writes_no_table() {
     let world = World::new(&[]);
     let lab = world.api.create("s", "lab");
     world.start_gateway(&[]).enter(&lab).get("/").expect(200);
-    let psql = |url: &str, statement: &str| {
-        let psql = postgres::program("psql").unwrap();
-        world
-            .platform
-            .machine
-            .run(&rootnode_tests::command::command(psql, ["-XAt", url, "-c", statement]))
-    };
+    let psql = |url: &str, statement: &str| world.platform.sql_as(url, statement);
     let url = world.gateway_database_url();
     let routes = format!("SELECT * FROM gateway_routes('{{{}}}')", text(&lab["environment_id"]));
     let route = psql(&url, &routes).unwrap();
@@ -96,20 +89,18 @@ fn tls_is_served_from_files_that_reload() {
     ));
     let files = [format!("--tls-cert={dir}/live.crt"), format!("--tls-key={dir}/live.key")];
     world.start_gateway(&[&files[0], &files[1], "--gateway-url=https://lab.localhost:7081"]);
-    let fetch = |trusted: &str| {
+    let fetch_with = |trusted: &str, flags: &str| {
         machine.try_sh(&format!(
-            "curl -fsS --cacert {dir}/{trusted}.crt --resolve {host}:127.0.0.1 -H 'X-Routing-Token: {}' https://{host}/",
+            "curl -fsS {flags} --cacert {dir}/{trusted}.crt --resolve {host}:127.0.0.1 -H 'X-Routing-Token: {}' https://{host}/",
             text(&lab["routing_token"])
         ))
     };
+    let fetch = |trusted| fetch_with(trusted, "");
     assert!(fetch("old").unwrap().contains("Stand-in lab") && fetch("new").is_err());
+    fetch_with("old", "--tls-max 1.2").unwrap();
 
     machine.sh(&format!("cd {dir}; cp new.crt live.crt"));
-    rootnode_tests::wait::until(
-        "the mismatch",
-        || world.logs(),
-        |logs| logs.contains("last good certificate"),
-    );
+    until("the mismatch", || world.logs(), |logs| logs.contains("last good certificate"));
     fetch("old").unwrap();
     machine.sh(&format!("cd {dir}; cp new.key live.key"));
     until_ok("the new certificate", || fetch("new"));

@@ -2,12 +2,9 @@
 
 mod agent;
 
-use std::{
-    fs,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
 use agent::{ID, Liar, Lie, boast, flood};
@@ -88,10 +85,7 @@ impl Scene {
         assert!(items(api.get(&path(&self.victim, "/egress"))).is_empty());
         self.world.host().exec(&self.victim, "true");
 
-        let status = format!("/proc/{}/status", machine.service_pid("server-7080"));
-        let status = fs::read_to_string(status).unwrap();
-        let mut words = status.split_whitespace().skip_while(|word| *word != "VmHWM:");
-        let peak = words.nth(1).unwrap().parse::<u64>().unwrap() / 1024;
+        let peak = machine.peak_memory("server-7080");
         assert!(peak < MAX_MEMORY_MIB, "the server has held {peak} MiB");
         assert!(machine.log("server-7080").lines().count() < MAX_LOG_LINES);
         assert!(self.count("pg_stat_activity WHERE application_name = 'platform-server'") <= 17);

@@ -1,6 +1,6 @@
 //! Real Chromium on a machine of the sealed world, driven through its DevTools protocol.
 
-use std::{net::TcpStream, path::Path, time::Duration};
+use std::{net::TcpStream, path::Path};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
@@ -9,7 +9,7 @@ use super::{Machine, Socket, gateway::Uninterrupted};
 use crate::{
     api::{Api, items, text},
     command::command,
-    wait::{until, until_ok},
+    wait::{PATIENCE, until, until_ok},
 };
 
 const DEVTOOLS: &str = "127.0.0.1:9222";
@@ -38,7 +38,7 @@ impl Browser {
             tab.ok_or_else(|| anyhow::anyhow!("no tab yet"))
         });
         let stream = machine.network.enter(|| TcpStream::connect(DEVTOOLS)).expect("DevTools");
-        stream.set_read_timeout(Some(Duration::from_secs(90))).expect("a timeout");
+        stream.set_read_timeout(Some(PATIENCE)).expect("a timeout");
         Self(
             tungstenite::client(text(&tab["webSocketDebuggerUrl"]), Uninterrupted(stream))
                 .expect("DevTools")

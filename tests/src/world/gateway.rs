@@ -2,12 +2,10 @@
 //! through them.
 
 use std::{
-    fs,
     io::{self, Read, Write},
     net::TcpStream,
     process::Command,
     sync::Arc,
-    time::Duration,
 };
 
 use rootnode_certs::{Authority, Role};
@@ -21,29 +19,22 @@ use crate::{
     api::{Api, Reply, text},
     command::command,
     postgres,
-    wait::until_ok,
+    wait::{PATIENCE, uninterrupted, until_ok},
 };
 
 pub const GATEWAY_URL: &str = "http://lab.localhost:7081";
 pub const GATEWAY_PORT: u16 = 7081;
 const PASSWORD: &str = "the-gateway-role-password";
-/// Only ends a test that is going to fail.
-const PATIENCE: Duration = Duration::from_secs(90);
 
 pub type Socket = WebSocket<Uninterrupted>;
 
-/// A read with a timeout fails when a child of the test process ends, and tungstenite gives up.
+/// tungstenite gives up on a read that was interrupted.
 #[derive(Debug)]
 pub struct Uninterrupted(pub TcpStream);
 
 impl Read for Uninterrupted {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        loop {
-            match self.0.read(buffer) {
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                read => return read,
-            }
-        }
+        uninterrupted(|| self.0.read(buffer))
     }
 }
 
@@ -95,12 +86,8 @@ impl World {
 
     /// The most memory that the first gateway and the first agent have held, in MiB.
     pub fn peak_memory(&self) -> [u64; 2] {
-        let gateway = self.platform.machine.service_pid(&format!("gateway-{GATEWAY_PORT}"));
-        [gateway, self.host().machine.service_pid("agent")].map(|pid| {
-            let status = fs::read_to_string(format!("/proc/{pid}/status")).expect("it runs");
-            let mut words = status.split_whitespace().skip_while(|word| *word != "VmHWM:");
-            words.nth(1).and_then(|kib| kib.parse::<u64>().ok()).expect("a size") / 1024
-        })
+        let gateway = self.platform.machine.peak_memory(&format!("gateway-{GATEWAY_PORT}"));
+        [gateway, self.host().machine.peak_memory("agent")]
     }
 }
 

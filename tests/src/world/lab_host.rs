@@ -31,6 +31,8 @@ pub enum Daemon {
     Stock,
     /// As shipped, with its data on a loop-mounted btrfs.
     Btrfs,
+    /// As shipped, with its data on a loop-mounted ext4, whose free space no other test changes.
+    Ext4,
 }
 
 pub struct LabHost {
@@ -44,6 +46,11 @@ pub struct LabHost {
     pki: PathBuf,
     /// Added to the agent's environment from its next start on.
     agent_env: Mutex<Vec<(String, String)>>,
+}
+
+fn standin_files() -> &'static [u8] {
+    static FILES: OnceLock<Vec<u8>> = OnceLock::new();
+    FILES.get_or_init(|| image::root_files(&[]).expect("the image"))
 }
 
 impl LabHost {
@@ -62,19 +69,19 @@ impl LabHost {
         fs::write(host.file("allowlist.conf"), "allowed.example\n").expect("writing the allowlist");
         fs::create_dir(host.file("proxy")).expect("making the proxy's directory");
         chown(host.file("proxy"), Some(NOBODY), None).expect("giving it to the proxy");
-        if daemon == Daemon::Btrfs {
+        let file_system = match daemon {
+            Daemon::Shipped | Daemon::Stock => None,
+            Daemon::Btrfs => Some("btrfs"),
+            Daemon::Ext4 => Some("ext4"),
+        };
+        if let Some(kind) = file_system {
             let dir = host.machine.dir.display();
             host.machine.sh(&format!(
-                "cd {dir}; truncate -s 4G disk; mkfs.btrfs -q disk; mkdir docker; mount -o loop disk docker"
+                "cd {dir}; truncate -s 4G disk; mkfs.{kind} -q disk; mkdir docker; mount -o loop disk docker"
             ));
         }
         host.start_docker();
-        static FILES: OnceLock<Vec<u8>> = OnceLock::new();
-        host.import(
-            image::NAME,
-            FILES.get_or_init(|| image::root_files(&[]).expect("the image")),
-            &[],
-        );
+        host.import(image::NAME, standin_files(), &[]);
         host.start_proxy();
         host.start_agent();
         host
@@ -90,6 +97,11 @@ impl LabHost {
 
     pub fn import(&self, name: &str, files: &[u8], changes: &[&str]) {
         image::import(&self.docker_host(), name, files, changes).expect("importing an image");
+    }
+
+    /// Imports `with-volume`, which is the stand-in with `/data` as a volume.
+    pub fn import_with_volume(&self) {
+        self.import("with-volume", standin_files(), &["VOLUME /data"]);
     }
 
     /// Starts dockerd, after stopping one that runs as its service manager would.

@@ -138,6 +138,14 @@ impl Machine {
         Pid::from_raw(self.services()[name].id() as i32)
     }
 
+    /// The most memory that a service has held, in MiB.
+    pub fn peak_memory(&self, name: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.service_pid(name)));
+        let status = status.expect("it runs");
+        let mut words = status.split_whitespace().skip_while(|word| *word != "VmHWM:");
+        words.nth(1).and_then(|kib| kib.parse::<u64>().ok()).expect("a size") / 1024
+    }
+
     /// Signals a service and waits for its end. True if it ran, and ended with success.
     pub fn stop(&self, name: &str, signal: Signal) -> bool {
         let Some(mut child) = self.services().remove(name) else { return false };

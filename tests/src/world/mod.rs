@@ -24,9 +24,13 @@ pub use lab_host::{Daemon, LabHost};
 pub use machine::{Machine, Network};
 pub use platform::{DATABASE, KEY, Platform};
 use rootnode_certs::{Authority, Role};
+use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::api::Api;
+use crate::{
+    api::{Api, items},
+    wait::until,
+};
 
 /// The outside's two addresses.
 pub const LAN: &str = "192.168.77.1";
@@ -122,16 +126,6 @@ impl World {
         self.hosts.push(lab_host(self.dir.path(), &self.outside, number, Daemon::Shipped));
     }
 
-    /// Gives the second host a row that differs from the first's only in its name and address.
-    pub fn enrol_second_host(&self) {
-        self.platform.sql(&format!(
-            "INSERT INTO lab_hosts
-             SELECT '{}', 'Second', 'https://{}:7443', tls_ca_path, tls_cert_path, tls_key_path FROM lab_hosts",
-            self.hosts[1].id, self.hosts[1].address
-        ));
-        self.api.wait_until_healthy();
-    }
-
     /// Boots further lab hosts and adds them through the API.
     pub fn grow_to(&mut self, hosts: usize) {
         while self.hosts.len() < hosts {
@@ -140,9 +134,18 @@ impl World {
             let body = format!(r#"{{"endpoint": "https://{}:7443"}}"#, host.address);
             self.api.send("PUT", &format!("/hosts/{}", host.id), &body).expect(200);
         }
-        let ready =
-            |hosts: &Vec<serde_json::Value>| hosts.iter().all(|host| host["images"][0].is_string());
-        crate::wait::until("the hosts", || crate::api::items(self.api.get("/hosts")), ready);
+        let ready = |hosts: &Vec<Value>| hosts.iter().all(|host| host["images"][0].is_string());
+        until("the hosts", || items(self.api.get("/hosts")), ready);
+    }
+
+    /// Waits until the platform has noticed that the first lab host does not answer.
+    #[track_caller]
+    pub fn wait_until_host_is_missed(&self) {
+        until(
+            "the host to be missed",
+            || self.api.get("/hosts"),
+            |hosts| hosts[0]["problem"].is_string(),
+        );
     }
 
     /// Cuts the first lab host's power and gives it back. Only its disk survives, and nothing is
@@ -164,6 +167,20 @@ impl World {
     /// Replaces the policy file. The server reloads it shortly.
     pub fn write_policy(&self, text: &str) {
         fs::write(self.platform.config("resource-policy.yaml"), text).expect("writing the policy");
+    }
+
+    /// Replaces the policy file with a good one, and waits until the first server goes by it.
+    #[track_caller]
+    pub fn apply_policy(&self, text: &str) {
+        let reloads = || self.platform.machine.log("server-7080").matches("reloaded ").count();
+        let before = reloads();
+        self.write_policy(text);
+        until("the new policy", reloads, |now| *now > before);
+    }
+
+    /// How often a server has connected to a lab host and compared its listing.
+    pub fn connections(&self) -> usize {
+        self.logs().matches(": connected").count()
     }
 
     /// Everything that our own processes have logged.
@@ -211,7 +228,7 @@ fn cable(address: &str) -> String {
     format!("to-{}", last_octet(address))
 }
 
-pub fn last_octet(address: &str) -> &str {
+fn last_octet(address: &str) -> &str {
     address.rsplit('.').next().unwrap_or_default()
 }
 

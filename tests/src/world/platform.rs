@@ -60,6 +60,11 @@ impl Platform {
         self.sql_in(DATABASE, statement)
     }
 
+    /// Runs a statement as the role that `url` names.
+    pub fn sql_as(&self, url: &str, statement: &str) -> anyhow::Result<String> {
+        self.machine.run(&command(postgres::program("psql")?, ["-XAt", url, "-c", statement]))
+    }
+
     /// The schema and every row.
     pub fn dump(&self) -> String {
         let mut dump =
