@@ -14,9 +14,9 @@ templates:
     pids: 4096
     storage_mb: 10240
     port: 80
-    # The page always says that the cluster is ready. Only kubectl's own line is true.
+    # This page always calls the cluster ready. Only the line that it quotes from kubectl is true.
     health: { path: /api/health, contains: is running }
-    # The page passes before any pod can run.
+    # The health page passes before any pod can run, so a first start also waits for CoreDNS.
     ready_command:
       [k3s, kubectl, --namespace=kube-system, rollout, status, deployment/coredns, --timeout=20s]
     # For `platform-server doctor --canary`: a pod runs, resolves a Service, and its log is read.

@@ -95,7 +95,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $value }} environments have failed"
-          description: "rootnode env list --status error gives the reasons."
+          description: "rootnode env list --status error lists them, and rootnode env show gives the reason."
       - alert: RootNodeOrphans
         expr: max by (host) (rootnode_host_orphans) > 0
         for: 30m
