@@ -3,14 +3,13 @@
 //! Deleting a link is mostly a wait for the kernel. Docker does that for one link at a time, and
 //! ours wait side by side.
 
-use std::{fs, time::Duration};
+use std::fs;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use nix::net::if_::if_nametoindex;
 use rootnode_proto::LabId;
-use tokio::{process::Command, time::timeout};
 
-const DEADLINE: Duration = Duration::from_secs(30);
+use crate::{program::IP, subnet::Subnet};
 
 /// Each setting's family, name and value.
 const SETTINGS: [(&str, &str, &str); 2] = [
@@ -22,10 +21,14 @@ const SETTINGS: [(&str, &str, &str); 2] = [
     ("ipv6", "accept_ra", "0"),
 ];
 
-pub async fn ensure(id: &LabId) -> anyhow::Result<()> {
+pub async fn ensure(id: &LabId, subnet: Subnet) -> anyhow::Result<()> {
     let name = id.bridge_name();
     if if_nametoindex(name.as_str()).is_err() {
-        ip_link(&["add", &name, "type", "bridge"]).await?;
+        // Docker gives a bridge its address only when it makes the network, which may still exist.
+        let address = subnet.gateway_with_prefix();
+        let commands =
+            format!("link add {name} up type bridge\naddress add {address} brd + dev {name}\n");
+        IP.run(&["-batch", "-"], commands.as_bytes()).await?;
     }
     for (family, setting, value) in SETTINGS {
         // A kernel may have no IPv6.
@@ -40,16 +43,7 @@ pub async fn ensure(id: &LabId) -> anyhow::Result<()> {
 pub async fn delete(id: &LabId) -> anyhow::Result<()> {
     let name = id.bridge_name();
     if if_nametoindex(name.as_str()).is_ok() {
-        ip_link(&["delete", &name]).await?;
+        IP.run(&["link", "delete", &name], &[]).await?;
     }
-    Ok(())
-}
-
-async fn ip_link(args: &[&str]) -> anyhow::Result<()> {
-    let run = Command::new("ip").arg("link").args(args).kill_on_drop(true).output();
-    let output = timeout(DEADLINE, run).await.context("ip did not finish")?;
-    let output = output.context("running ip, from iproute2")?;
-    let message = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "ip link {}: {}", args.join(" "), message.trim());
     Ok(())
 }

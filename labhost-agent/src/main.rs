@@ -15,6 +15,7 @@ mod install;
 mod labs;
 mod metrics;
 mod outbox;
+mod program;
 mod roster;
 mod settings;
 mod storage;

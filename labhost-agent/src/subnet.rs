@@ -25,6 +25,10 @@ impl Subnet {
         (self.0.network().to_bits() + 1).into()
     }
 
+    pub fn gateway_with_prefix(self) -> Ipv4Net {
+        Ipv4Net::new_assert(self.gateway(), self.0.prefix_len())
+    }
+
     pub fn address(self) -> Ipv4Addr {
         (self.0.network().to_bits() + 2).into()
     }

@@ -5,7 +5,6 @@ use std::thread;
 use rand::seq::SliceRandom;
 use rootnode_tests::{
     api::{Api, Reply, items, path},
-    image,
     world::World,
 };
 use serde_json::{Value, json};
@@ -125,7 +124,7 @@ fn run_case(world: &World, seams: &Seams, operation: &str, step: &str, trouble: 
 
 fn run_matrix(operation: &str, steps: &[&[&str]]) {
     let world = World::new(&[("full", "image: with-volume, files: { /etc/motd: hello }")]);
-    world.host().import("with-volume", &image::root_files(&[]).unwrap(), &["VOLUME /data"]);
+    world.host().import_with_volume();
     world.host().reconfigure_agent(&[("ROOTNODE_DOCKER_TIMEOUT", "3s")]);
     let seams = faults::interpose(&world);
     let (mut steps, mut rng) = (steps.concat(), sample::rng());

@@ -104,11 +104,12 @@ pub async fn remove_objects<T>(
     let (container, network_id) = tokio::join!(container, docker.network_id(id));
     container?;
     let network = async {
-        if let Some(network_id) = network_id? {
-            docker.remove_network(&network_id).await?;
+        match network_id? {
+            Some(network_id) => docker.remove_network(&network_id).await,
+            None => Ok(()),
         }
-        bridge::delete(id).await
     };
-    let (network, outcome) = tokio::join!(network, meanwhile);
-    network.map(|()| outcome)
+    let (network, bridge, outcome) = tokio::join!(network, bridge::delete(id), meanwhile);
+    network?;
+    bridge.map(|()| outcome)
 }

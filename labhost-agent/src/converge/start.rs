@@ -181,10 +181,15 @@ impl Lab<'_> {
     }
 
     async fn make_network(&self, subnet: Subnet) -> Result<(), Setback> {
-        bridge::ensure(self.id()).await.map_err(|error| {
+        bridge::ensure(self.id(), subnet).await.map_err(|error| {
             Setback::Final(failure(code::START_FAILED, format!("the lab's bridge: {error:#}")))
         })?;
-        let network_id = self.host.docker.ensure_network(self.id(), subnet).await?;
+        let (docker, id) = (&self.host.docker, self.id());
+        let known = if self.record.was_used() { docker.network_id(id).await? } else { None };
+        let network_id = match known {
+            Some(network_id) => network_id,
+            None => docker.create_network(id, subnet).await?,
+        };
         self.host.labs.see(&self.record, |seen| seen.network_id = network_id);
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use bollard::models::{Ipam, IpamConfig, NetworkCreateRequest};
 use rootnode_proto::LabId;
 
-use super::{Docker, Result, found};
+use super::{Docker, Error, Result, found};
 use crate::subnet::Subnet;
 
 impl Docker {
@@ -17,12 +17,9 @@ impl Docker {
         Ok(network.and_then(|network| network.id))
     }
 
-    /// Docker 20.10 allows two networks of one name, but not of one subnet, so a create that was
-    /// abandoned and lands late cannot make a second.
-    pub async fn ensure_network(&self, id: &LabId, subnet: Subnet) -> Result<String> {
-        if let Some(network_id) = self.network_id(id).await? {
-            return Ok(network_id);
-        }
+    /// May be repeated. Docker 20.10 allows two networks of one name, but not of one subnet, so it
+    /// refuses a second, and the first is then looked up.
+    pub async fn create_network(&self, id: &LabId, subnet: Subnet) -> Result<String> {
         let addresses = IpamConfig {
             subnet: Some(subnet.to_string()),
             gateway: Some(subnet.gateway().to_string()),
@@ -44,7 +41,10 @@ impl Docker {
         let create = self.call("create the lab's network", |docker| async move {
             docker.create_network(request).await
         });
-        Ok(self.tracked(create).await?.id)
+        match self.tracked(create).await {
+            Err(refusal @ Error::Refused { .. }) => self.network_id(id).await?.ok_or(refusal),
+            created => Ok(created?.id),
+        }
     }
 
     pub async fn remove_network(&self, network_id: &str) -> Result<()> {

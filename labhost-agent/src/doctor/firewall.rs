@@ -10,10 +10,8 @@ use tokio::process::Command;
 use super::{AS_ROOT, RESTART_AGENT, chains::Table, in_time};
 use crate::{
     docker::Docker,
-    firewall::{
-        TABLE, fixed_chains,
-        nft::{Listing, nft},
-    },
+    firewall::{TABLE, fixed_chains, nft::Listing},
+    program::NFT,
     subnet::Pool,
 };
 
@@ -76,13 +74,13 @@ struct Obstacle {
 
 async fn obstacles() -> anyhow::Result<Vec<Obstacle>> {
     let mut found = Vec::new();
-    for line in nft(&["list", "tables"], &[]).await?.lines() {
+    for line in NFT.run(&["list", "tables"], &[]).await?.lines() {
         let (family, name) = match line.split(' ').collect::<Vec<_>>()[..] {
             ["table", "inet", TABLE] => continue,
             ["table", family @ ("ip" | "inet"), name] => (family, name),
             _ => continue,
         };
-        let table = Table::from_nft(&nft(&["list", "table", family, name], &[]).await?);
+        let table = Table::from_nft(&NFT.run(&["list", "table", family, name], &[]).await?);
         found.extend(table.blocking().map(|(chain, hook)| Obstacle {
             name: format!("{family} {name} {chain}"),
             fix: match (family, name, chain) {
