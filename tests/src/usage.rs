@@ -48,10 +48,20 @@ pub fn wait_for_quiet() {
     }
 }
 
+/// A page that several processes share counts in full for each.
 pub fn resident_mb(root: u32) -> f64 {
+    memory_mb(root, "Rss:")
+}
+
+/// A page that several processes share is divided among them, so these figures can be added up.
+pub fn proportional_mb(root: u32) -> f64 {
+    memory_mb(root, "Pss:")
+}
+
+fn memory_mb(root: u32, label: &str) -> f64 {
     let kb = |process: &Process| -> Option<f64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", process.pid)).ok()?;
-        status.split_once("VmRSS:")?.1.split_whitespace().next()?.parse().ok()
+        let memory = fs::read_to_string(format!("/proc/{}/smaps_rollup", process.pid)).ok()?;
+        memory.split_once(label)?.1.split_whitespace().next()?.parse().ok()
     };
     family(root).iter().filter_map(kb).sum::<f64>() * 1024.0 / 1e6
 }

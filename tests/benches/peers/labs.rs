@@ -171,11 +171,15 @@ pub fn with_a_hundred() -> Vec<Row> {
         // The stand-in has no page under that prefix, and says so itself.
         their_proxy.get(&format!("/user/u{number}/")).expect(404);
     }
-    let ours = our_processes(&world).map(usage::resident_mb);
-    eprintln!("  resident MB of the server, gateway, agent and proxy: {ours:.1?}");
-    let memory = Row::new("Memory with 100 labs", ours.iter().sum(), " MB")
-        .beside("JupyterHub with its proxy", usage::resident_mb(pid(&hub.host.machine, "hub")))
-        .at_most(1.0 / 3.0);
+    let memory = |work, measure: fn(u32) -> f64| {
+        let ours = our_processes(&world).map(measure);
+        eprintln!("  {work}, MB of the server, gateway, agent and proxy: {ours:.1?}");
+        Row::new(work, ours.iter().sum(), " MB")
+            .beside("JupyterHub with its proxy", measure(pid(&hub.host.machine, "hub")))
+            .at_most(1.0 / 3.0)
+    };
+    let proportional = memory("Memory with 100 labs, PSS", usage::proportional_mb);
+    let resident = memory("Memory with 100 labs, RSS", usage::resident_mb);
 
     // Both lists have 100 entries that run and 900 that do not.
     world.platform.sql(
@@ -206,7 +210,8 @@ pub fn with_a_hundred() -> Vec<Row> {
     vec![
         rates("Read one environment", &path(&labs[0], ""), "/users/u0", 16),
         rates("List 1,000", list, their_list, 2),
-        memory,
+        proportional,
+        resident,
     ]
 }
 
