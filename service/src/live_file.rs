@@ -3,6 +3,7 @@
 use std::{
     fs::File,
     io::Read,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -18,9 +19,10 @@ const MAX_BYTES: u64 = 4 * 1024 * 1024;
 
 /// Reads a UTF-8 config file of at most 4 MiB, without its byte-order mark.
 pub fn read_text(path: &Path) -> anyhow::Result<String> {
-    let mut text = String::new();
-    File::open(path)?.take(MAX_BYTES + 1).read_to_string(&mut text)?;
-    ensure!(text.len() as u64 <= MAX_BYTES, "the file is larger than 4 MiB");
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= MAX_BYTES, "the file is larger than 4 MiB");
+    let text = str::from_utf8(&bytes).context("the file is not valid UTF-8")?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
@@ -92,7 +94,6 @@ impl<T: Send + Sync + 'static> LiveFile<T> {
 }
 
 fn stamp(path: &Path) -> Option<(u64, u64, i64, i64)> {
-    use std::os::unix::fs::MetadataExt;
     let file = path.metadata().ok()?;
     Some((file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
 }
@@ -100,6 +101,13 @@ fn stamp(path: &Path) -> Option<(u64, u64, i64, i64)> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_file_that_is_too_large_is_called_so_even_if_the_limit_splits_a_character() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "é".repeat(MAX_BYTES as usize / 2 + 1)).unwrap();
+        assert!(read_text(file.path()).unwrap_err().to_string().contains("larger than 4 MiB"));
+    }
 
     #[tokio::test]
     async fn a_bad_edit_keeps_the_last_good_value_and_a_good_one_replaces_it() {
