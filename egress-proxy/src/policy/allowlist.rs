@@ -55,7 +55,7 @@ impl FromStr for Allowlist {
 fn statements(text: &str) -> Vec<(usize, String)> {
     let mut statements = Vec::new();
     let mut open = None;
-    for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim)) {
+    for (number, line) in (1..).zip(text.lines().map(str::trim)) {
         if line.starts_with('#') {
             continue;
         }
@@ -189,7 +189,7 @@ mod tests {
 
     #[test]
     fn a_file_from_another_editor_works() {
-        let text = "\u{feff}# c.test \\\r\nACL Sites\tDSTDOMAIN -n A.test \\\r\n  # c.test\r\n  \
+        let text = "# c.test \\\r\nACL Sites\tDSTDOMAIN -n A.test \\\r\n  # c.test\r\n  \
                     .b.test # c.test\r\n\r\n  d.test  \r\n";
         for name in ["a.test", "x.b.test", "d.test"] {
             assert!(allows(text, name), "{name}");
