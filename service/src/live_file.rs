@@ -52,21 +52,25 @@ impl<T: Send + Sync + 'static> LiveFile<T> {
         let mut loaded = stamp(&path);
         let (sender, receiver) = watch::channel(State { value: load(&path)?, problem: None });
         std::thread::spawn(move || {
-            let mut previous = loaded;
+            let (mut previous, mut unread) = (loaded, false);
             while !sender.is_closed() {
                 std::thread::sleep(POLL);
                 let now = stamp(&path);
                 // An editor that writes in place shows an empty or half file for a moment, which
                 // may well parse. So a change must stand for two polls.
-                if std::mem::replace(&mut previous, now) != now || now == loaded {
+                if std::mem::replace(&mut previous, now) != now || now == loaded && !unread {
                     continue;
                 }
-                loaded = now;
-                match load(&path) {
+                let edited = std::mem::replace(&mut loaded, now) != now;
+                let outcome = load(&path);
+                // Running out of open files passes, and must not cost an edit.
+                unread = outcome.as_ref().is_err_and(|error| error.is::<std::io::Error>());
+                match outcome {
                     Ok(value) => {
                         sender.send_replace(State { value, problem: None });
                         tracing::info!("reloaded {}", path.display());
                     }
+                    Err(_) if unread && !edited => {}
                     Err(error) => {
                         sender.send_modify(|state| state.problem = Some(format!("{error:#}")));
                         tracing::warn!("keeping the last good version of {error:#}");
@@ -107,6 +111,29 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, "é".repeat(MAX_BYTES as usize / 2 + 1)).unwrap();
         assert!(read_text(file.path()).unwrap_err().to_string().contains("larger than 4 MiB"));
+    }
+
+    #[tokio::test]
+    async fn an_edit_that_could_not_be_read_at_first_is_read_again() {
+        static REFUSALS: std::sync::Once = std::sync::Once::new();
+        let parse = |text: &str| {
+            let mut outcome = Ok(text.to_owned());
+            if text == "new" {
+                REFUSALS
+                    .call_once(|| outcome = Err(std::io::Error::from(nix::Error::EMFILE).into()));
+            }
+            outcome
+        };
+        let path = tempfile::NamedTempFile::new().unwrap();
+        let mut file = LiveFile::open(path.path().into(), parse).unwrap();
+        std::fs::write(&path, "new").unwrap();
+        let reading = async {
+            while *file.get() != "new" {
+                file.changed().await;
+            }
+        };
+        tokio::time::timeout(Duration::from_secs(60), reading).await.unwrap();
+        assert!(REFUSALS.is_completed() && file.problem().is_none());
     }
 
     #[tokio::test]
