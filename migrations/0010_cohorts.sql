@@ -19,6 +19,8 @@ CREATE TABLE cohort_members (
   -- What is still to be done for this student.
   action     member_action,
   actor      TEXT NOT NULL,
+  key_name   TEXT,
+  request_id TEXT,
   asked_at   TIMESTAMPTZ NOT NULL DEFAULT now(),
   not_before TIMESTAMPTZ NOT NULL DEFAULT now(),
   -- Why the last action was refused.

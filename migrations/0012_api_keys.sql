@@ -13,9 +13,3 @@ CREATE TABLE api_key_secrets (
   created_at TIMESTAMPTZ NOT NULL DEFAULT now(),
   expires_at TIMESTAMPTZ
 );
-
--- The request that a row came from. Plain text, so that the trail outlives a revoked key.
-ALTER TABLE environment_events ADD COLUMN key_name TEXT, ADD COLUMN request_id TEXT;
-ALTER TABLE cohort_members ADD COLUMN key_name TEXT, ADD COLUMN request_id TEXT;
-ALTER TABLE labs ADD COLUMN request_id TEXT;
-ALTER TABLE orphans ADD COLUMN remove_request_id TEXT;
