@@ -121,18 +121,7 @@ pub(super) async fn insert(
 
     let status = Status::Requested;
     let detail = json!({ "to": status, "lab_id": lab.lab_id, "template": name });
-    let (student_id, template) = (new.student_id.into(), name.into());
-    let mut locked = Locked {
-        tx,
-        id,
-        student_id,
-        status,
-        template,
-        lab,
-        wakes,
-        events: Vec::new(),
-        active: false,
-    };
+    let mut locked = Locked::new(tx, id, new.student_id.into(), status, name.into(), lab, wakes);
     locked.event("provision_requested", actor, detail);
     locked.start_if_warm();
     Ok(locked)

@@ -4,7 +4,7 @@ use rootnode_proto::{code, labhost::Phase};
 use serde_json::json;
 use uuid::Uuid;
 
-use super::{Error, Result, Store, in_time, locked::Locked, one, supply};
+use super::{Error, Result, Store, in_time, one, supply};
 use crate::{
     config::SeededHost,
     lifecycle::Goal,
@@ -100,7 +100,7 @@ impl Store {
     }
 
     async fn write_off_environment(&self, id: Uuid, host: &str, actor: &str) -> Result<()> {
-        let mut locked = Locked::open(self.pool.begin().await?, id).await?;
+        let mut locked = self.lock(id).await?;
         locked.event("host_written_off", actor, json!({ "lab_host_id": host }));
         if locked.lab.lab_host_id == host && !locked.lab.released {
             if locked.lab.goal != Goal::Absent {

@@ -9,7 +9,7 @@ use serde_json::json;
 use sqlx::{PgConnection, types::Json};
 use uuid::Uuid;
 
-use super::{Error, Result, Store, in_time, locked::Locked, one};
+use super::{Result, Store, in_time, one};
 use crate::{
     config::Policy,
     lifecycle::{Status, Step},
@@ -36,14 +36,6 @@ pub(super) async fn credit_outage(connection: &mut PgConnection, host: &str) -> 
 }
 
 impl Store {
-    pub(super) async fn lock_live(&self, id: Uuid) -> Result<Locked> {
-        let locked = Locked::open(self.pool.begin().await?, id).await?;
-        match locked.status {
-            Status::Destroying | Status::Destroyed => Err(Error::Illegal(locked.status)),
-            _ => Ok(locked),
-        }
-    }
-
     pub async fn record_activity(&self, id: Uuid) -> Result<()> {
         in_time(async {
             let mut locked = self.lock_live(id).await?;
@@ -119,7 +111,7 @@ impl Store {
     /// Looks again under the row's lock, so that activity which came first wins.
     pub async fn reap(&self, id: Uuid) -> Result<()> {
         in_time(async {
-            let mut locked = Locked::open(self.pool.begin().await?, id).await?;
+            let mut locked = self.lock(id).await?;
             let why = sqlx::query_scalar(
                 "SELECT CASE WHEN c.ends_at IS NOT NULL THEN 'cohort_ended'
                              WHEN e.created_at + max_lifetime <= now() THEN 'reaped_max_lifetime'

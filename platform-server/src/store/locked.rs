@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use sqlx::{Postgres, Transaction, types::Json};
 use uuid::Uuid;
 
-use super::{Error, Origin, Result, Wake, idle, labs::Lab, supply::Order, wake};
+use super::{Error, Origin, Result, Store, Wake, idle, labs::Lab, supply::Order, wake};
 use crate::{
     config::Policy,
     lifecycle::{self, Goal, Progress, Status, Step},
@@ -33,7 +33,34 @@ pub(super) struct Locked {
     pub active: bool,
 }
 
+impl Store {
+    pub(super) async fn lock(&self, id: Uuid) -> Result<Locked> {
+        Locked::open(self.pool.begin().await?, id).await
+    }
+
+    pub(super) async fn lock_live(&self, id: Uuid) -> Result<Locked> {
+        let locked = self.lock(id).await?;
+        match locked.status {
+            Status::Destroying | Status::Destroyed => Err(Error::Illegal(locked.status)),
+            _ => Ok(locked),
+        }
+    }
+}
+
 impl Locked {
+    /// For a transaction that has locked the row, or inserted it.
+    pub fn new(
+        tx: Tx,
+        id: Uuid,
+        student_id: String,
+        status: Status,
+        template: String,
+        lab: Lab,
+        wakes: Vec<Wake>,
+    ) -> Self {
+        Self { tx, id, student_id, status, template, lab, wakes, events: Vec::new(), active: false }
+    }
+
     pub async fn open(mut tx: Tx, id: Uuid) -> Result<Self> {
         let (student_id, status, template, lab_id): (_, _, _, String) = sqlx::query_as(
             "SELECT student_id, status, template, lab_id FROM environments WHERE environment_id = $1
@@ -45,18 +72,7 @@ impl Locked {
         .ok_or(Error::NotFound)?;
         // A statement of its own, which sees what the lock's previous holder committed.
         let lab = Lab::read(&mut tx, &lab_id).await?.ok_or(Error::NotFound)?;
-        let wakes = vec![Wake::Environment(id)];
-        Ok(Self {
-            tx,
-            id,
-            student_id,
-            status,
-            template,
-            lab,
-            wakes,
-            events: Vec::new(),
-            active: false,
-        })
+        Ok(Self::new(tx, id, student_id, status, template, lab, vec![Wake::Environment(id)]))
     }
 
     pub fn event(&mut self, event: &str, actor: &str, detail: Value) {
@@ -144,16 +160,13 @@ impl Locked {
     pub async fn hand_over(&mut self, policy: &Policy) -> Result<()> {
         let (old, generation) = (self.lab.lab_id.clone(), self.lab.generation);
         self.replace_lab(policy).await?;
-        sqlx::query(
+        let link = sqlx::query(
             "WITH old AS (UPDATE labs SET successor = $2, successor_generation = $3 WHERE lab_id = $1
                           RETURNING request_id)
              UPDATE labs SET request_id = old.request_id FROM old WHERE lab_id = $2",
-        )
-            .bind(old.as_str())
-            .bind(self.lab.lab_id.as_str())
-            .bind(generation)
-            .execute(&mut *self.tx)
-            .await?;
+        );
+        let link = link.bind(old.as_str()).bind(self.lab.lab_id.as_str()).bind(generation);
+        link.execute(&mut *self.tx).await?;
         Ok(())
     }
 

@@ -67,7 +67,7 @@ impl Store {
                 owner => owner,
             };
             let Some(environment) = environment else { return Ok(()) };
-            let mut locked = Locked::open(self.pool.begin().await?, environment).await?;
+            let mut locked = self.lock(environment).await?;
             if locked.lab.lab_id == report.lab_id {
                 match judge(&locked.lab, report) {
                     Verdict::Ignore => return Ok(()),

@@ -44,7 +44,9 @@ pub(super) async fn note(connection: &mut PgConnection, host: &str, report: &Rep
         .bind(report.generation)
         .bind(report.phase == Phase::Running)
         .bind(&report.facts.subnet)
-        .bind(MAX_PER_HOST).bind(report.room.memory_mb).bind(report.room.milli_cpus)
+        .bind(MAX_PER_HOST)
+        .bind(report.room.memory_mb)
+        .bind(report.room.milli_cpus)
     };
     query.execute(connection).await?;
     Ok(())

@@ -59,12 +59,11 @@ impl Caller {
 
     pub(super) async fn remember(&self, locked: &mut Locked, request: &str) -> Result<()> {
         if let Some(key) = &self.idempotency_key {
-            sqlx::query("INSERT INTO idempotency_keys (key, request, lab_id, generation) VALUES ($1, $2, $3, $4)")
-                .bind(key)
-                .bind(request)
-                .bind(locked.lab.lab_id.as_str()).bind(locked.lab.generation)
-                .execute(&mut *locked.tx)
-                .await?;
+            let insert = sqlx::query(
+                "INSERT INTO idempotency_keys (key, request, lab_id, generation) VALUES ($1, $2, $3, $4)",
+            );
+            let insert = insert.bind(key).bind(request).bind(locked.lab.lab_id.as_str());
+            insert.bind(locked.lab.generation).execute(&mut *locked.tx).await?;
         }
         Ok(())
     }

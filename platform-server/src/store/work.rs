@@ -60,7 +60,7 @@ impl Store {
     /// Commits a save together with what it was for: the removal, or the next lab.
     pub async fn saved(&self, chore: &Chore, saved: Saved, policy: &Policy) -> Result<()> {
         in_time(async {
-            let mut locked = Locked::open(self.pool.begin().await?, chore.environment_id).await?;
+            let mut locked = self.lock(chore.environment_id).await?;
             let lab = Lab::read(&mut locked.tx, &chore.lab_id).await?;
             let Some(lab) = lab.filter(|lab| lab.saving && lab.generation == chore.generation)
             else {
