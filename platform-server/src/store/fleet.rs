@@ -4,7 +4,7 @@ use rootnode_proto::{code, labhost::Phase};
 use serde_json::json;
 use uuid::Uuid;
 
-use super::{Error, Result, Store, in_time, one, supply};
+use super::{Error, Result, Store, in_time, one, room};
 use crate::{
     config::SeededHost,
     lifecycle::Goal,
@@ -43,10 +43,6 @@ impl Store {
         Ok(())
     }
 
-    pub async fn host(&self, id: &str) -> Result<Host> {
-        self.hosts().await?.into_iter().find(|host| host.lab_host_id == id).ok_or(Error::NoSuchHost)
-    }
-
     pub async fn switch_host(&self, id: &str, enabled: bool, draining: bool) -> Result<()> {
         let update = sqlx::query(
             "UPDATE lab_hosts SET enabled = $2, draining = $3 WHERE lab_host_id = $1 AND removed_at IS NULL",
@@ -63,7 +59,7 @@ impl Store {
         in_time(async {
             let mut tx = self.pool.begin().await?;
             // So that no lab is placed on it between the look and the removal.
-            let hosts = supply::lock_room(&mut tx).await?;
+            let hosts = room::lock(&mut tx).await?;
             if let Some(refusal) =
                 hosts.iter().find(|host| host.lab_host_id == id).and_then(objection)
             {

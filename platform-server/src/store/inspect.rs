@@ -1,7 +1,6 @@
 //! What the doctor reads. Nothing here writes, so it is safe on a database of any age.
 
 use super::{MIGRATOR, Result, Store, one};
-use crate::agent::Address;
 
 /// How a database's migrations compare with this build's, as lists of versions.
 #[derive(Default)]
@@ -46,11 +45,5 @@ impl Store {
         let query =
             sqlx::query_scalar("SELECT lab_host_id FROM lab_hosts WHERE removed_at IS NOT NULL");
         one(query.fetch_all(&self.pool)).await
-    }
-
-    pub async fn host_addresses(&self) -> Result<Vec<Address>> {
-        one(sqlx::query_as("SELECT * FROM lab_hosts WHERE removed_at IS NULL")
-            .fetch_all(&self.pool))
-        .await
     }
 }

@@ -26,8 +26,10 @@ mod outcome;
 mod pools;
 mod renewal;
 mod request;
+mod room;
 mod supply;
 mod wake;
+mod wanted;
 mod work;
 
 use std::{str::FromStr, time::Duration};

@@ -7,7 +7,7 @@ use serde_json::json;
 use sqlx::{PgConnection, types::Json};
 use utoipa::ToSchema;
 
-use super::{Result, Store, Wake, in_time, labs::Lab, one, supply, wake};
+use super::{Result, Store, Wake, in_time, labs::Lab, one, room, supply, wake};
 use crate::{
     config::Policy,
     lifecycle::Goal,
@@ -150,7 +150,7 @@ impl Store {
             if arriving.fetch_one(&mut *tx).await? {
                 return Ok(());
             }
-            let (mut hosts, mut wakes) = (supply::lock_room(&mut tx).await?, Vec::new());
+            let (mut hosts, mut wakes) = (room::lock(&mut tx).await?, Vec::new());
             let mut pools = read(&mut tx, policy).await?;
             // The emptiest first, so that one large pool does not starve the rest.
             pools.sort_by_key(|pool| pool.ready + pool.starting);

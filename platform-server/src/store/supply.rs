@@ -1,16 +1,13 @@
 //! Finds an environment a lab: a warm one, or else room for a new one.
-//!
-//! Room is decided under one lock, so no two servers give away the same. A lab may be promised
-//! room that another is still leaving; it is sent to its host only once it is admitted.
 
 use rootnode_proto::{LabId, labhost::LabSpec};
 use sqlx::{PgConnection, types::Json};
 use uuid::Uuid;
 
 use super::{
-    Error, Origin, Result, Store, Wake, hosts, in_time,
+    Error, Origin, Result, Wake,
     labs::{Lab, yielding_labs},
-    wake,
+    room,
 };
 use crate::{
     lifecycle::Goal,
@@ -83,7 +80,7 @@ impl Order<'_> {
     }
 
     async fn place(&self, connection: &mut PgConnection, work: Option<i64>) -> Result<Lab> {
-        let (mut hosts, need) = (lock_room(connection).await?, Room::of(self.spec));
+        let (mut hosts, need) = (room::lock(connection).await?, Room::of(self.spec));
         if let Some(old) = self.replaces.filter(|old| old.goal != Goal::Absent && !old.released)
             && let Some(host) = hosts.iter_mut().find(|host| host.lab_host_id == old.lab_host_id)
         {
@@ -119,14 +116,6 @@ impl From<Refusal> for Error {
     }
 }
 
-/// Every host, whose room nobody else takes until the transaction ends.
-pub(super) async fn lock_room(connection: &mut PgConnection) -> Result<Vec<Host>> {
-    sqlx::query("SELECT pg_advisory_xact_lock(hashtextextended('room', 0))")
-        .execute(&mut *connection)
-        .await?;
-    hosts::read(connection).await
-}
-
 pub(super) async fn insert(
     connection: &mut PgConnection,
     host: &Host,
@@ -151,39 +140,4 @@ pub(super) async fn insert(
         .bind(Origin::request_id())
         .fetch_one(connection)
         .await?)
-}
-
-impl Store {
-    /// Lets in, in order, the waiting labs whose room has been left.
-    pub async fn admit(&self, host: &str) -> Result<()> {
-        in_time(async {
-            let mut tx = self.pool.begin().await?;
-            let hosts = lock_room(&mut tx).await?;
-            let Some(host) = hosts.iter().find(|each| each.lab_host_id == host) else { return Ok(()) };
-            let waiting = sqlx::query_as(yielding_labs!(
-                "SELECT",
-                "FROM labs WHERE lab_host_id = $1 AND released_at IS NULL AND NOT admitted AND goal <> 'absent'
-                 ORDER BY created_at FOR UPDATE SKIP LOCKED"
-            ));
-            let waiting: Vec<Lab> = waiting.bind(&host.lab_host_id).fetch_all(&mut *tx).await?;
-            // With nothing left to leave, the capacity has been lowered since. The promise stands.
-            let promised = waiting.iter().fold(host.occupied, |sum, lab| sum + lab.room);
-            let nothing_leaving = promised.labs <= host.reserved.labs;
-            let (mut vacant, mut admitted) = (host.capacity - host.occupied, Vec::new());
-            for lab in &waiting {
-                if vacant.lacks(lab.room).is_some() && !nothing_leaving {
-                    break;
-                }
-                vacant = vacant - lab.room;
-                admitted.push(lab.lab_id.as_str());
-            }
-            if !admitted.is_empty() {
-                let update = sqlx::query("UPDATE labs SET admitted = true WHERE lab_id = ANY($1)");
-                update.bind(admitted).execute(&mut *tx).await?;
-                wake::send(&mut tx, &[Wake::Host(host.lab_host_id.clone())]).await?;
-            }
-            Ok(tx.commit().await?)
-        })
-        .await
-    }
 }

@@ -1,0 +1,100 @@
+//! How much room each host has, and what its labs take of it.
+//!
+//! Room is decided under one lock, so no two servers give away the same. A lab may be promised
+//! room that another is still leaving; it is sent to its host only once it is admitted.
+
+use sqlx::PgConnection;
+
+use super::{
+    Error, Result, Store, Wake, in_time,
+    labs::{Lab, yielding_labs},
+    wake,
+};
+use crate::placement::Host;
+
+async fn read(connection: &mut PgConnection) -> Result<Vec<Host>> {
+    let query = sqlx::query_as(
+        "WITH held AS (
+           SELECT lab_host_id, memory_mb, milli_cpus, goal <> 'absent' AS stays, admitted, false AS orphan,
+                  environment_id IS NULL AND goal = 'running' AS warm,
+                  goal = 'running' AND ready_generation < generation AS starting
+           FROM labs WHERE released_at IS NULL
+           UNION ALL
+           SELECT lab_host_id, memory_mb, milli_cpus, true, true, true, false, false FROM orphans),
+         sums AS (
+           SELECT lab_host_id, count(*) AS labs, count(*) FILTER (WHERE orphan) AS orphans,
+                  count(*) FILTER (WHERE starting) AS starting,
+                  count(*) FILTER (WHERE stays AND NOT admitted) AS waiting,
+                  room(sum(memory_mb) FILTER (WHERE stays), sum(milli_cpus) FILTER (WHERE stays),
+                       count(*) FILTER (WHERE stays)) AS reserved,
+                  room(sum(memory_mb) FILTER (WHERE warm), sum(milli_cpus) FILTER (WHERE warm),
+                       count(*) FILTER (WHERE warm)) AS warm,
+                  room(sum(memory_mb) FILTER (WHERE admitted), sum(milli_cpus) FILTER (WHERE admitted),
+                       count(*) FILTER (WHERE admitted)) AS occupied
+           FROM held GROUP BY lab_host_id)
+         SELECT h.lab_host_id, h.display_name, h.endpoint, h.enabled, h.draining, host_is_up(s.up_at) AS reachable,
+                s.up_at AS last_seen_at, s.agent_version, s.problem, s.last_firewall_repair_at,
+                COALESCE(s.free_disk_mb, 0) AS free_disk_mb, COALESCE(s.images, '{}') AS images, s.image_problem,
+                COALESCE(s.firewall_repairs, 0) AS firewall_repairs, COALESCE(s.start_slots, 0) AS start_slots,
+                room(LEAST(h.memory_mb, s.memory_mb), LEAST(floor(h.cpus * 1000), s.milli_cpus),
+                     LEAST(h.max_labs, s.subnets)) AS capacity,
+                COALESCE(labs, 0) AS labs, COALESCE(orphans, 0) AS orphans,
+                COALESCE(starting, 0) AS starting, COALESCE(waiting, 0) AS waiting,
+                COALESCE(reserved, room(0, 0, 0)) AS reserved, COALESCE(warm, room(0, 0, 0)) AS warm,
+                COALESCE(occupied, room(0, 0, 0)) AS occupied
+         FROM lab_hosts h LEFT JOIN host_status s USING (lab_host_id) LEFT JOIN sums USING (lab_host_id)
+         WHERE h.removed_at IS NULL ORDER BY h.lab_host_id",
+    );
+    Ok(query.fetch_all(connection).await?)
+}
+
+/// Every host, whose room nobody else takes until the transaction ends.
+pub(super) async fn lock(connection: &mut PgConnection) -> Result<Vec<Host>> {
+    sqlx::query("SELECT pg_advisory_xact_lock(hashtextextended('room', 0))")
+        .execute(&mut *connection)
+        .await?;
+    read(connection).await
+}
+
+impl Store {
+    pub async fn hosts(&self) -> Result<Vec<Host>> {
+        in_time(async { read(&mut *self.pool.acquire().await?).await }).await
+    }
+
+    pub async fn host(&self, id: &str) -> Result<Host> {
+        self.hosts().await?.into_iter().find(|host| host.lab_host_id == id).ok_or(Error::NoSuchHost)
+    }
+
+    /// Lets in, in order, the waiting labs whose room has been left.
+    pub async fn admit(&self, host: &str) -> Result<()> {
+        in_time(async {
+            let mut tx = self.pool.begin().await?;
+            let hosts = lock(&mut tx).await?;
+            let Some(host) = hosts.iter().find(|each| each.lab_host_id == host) else { return Ok(()) };
+            let waiting = sqlx::query_as(yielding_labs!(
+                "SELECT",
+                "FROM labs WHERE lab_host_id = $1 AND released_at IS NULL AND NOT admitted AND goal <> 'absent'
+                 ORDER BY created_at FOR UPDATE SKIP LOCKED"
+            ));
+            let waiting: Vec<Lab> = waiting.bind(&host.lab_host_id).fetch_all(&mut *tx).await?;
+            // With nothing left to leave, the capacity has been lowered since. The promise stands.
+            let promised = waiting.iter().fold(host.occupied, |sum, lab| sum + lab.room);
+            let nothing_leaving = promised.labs <= host.reserved.labs;
+            let (mut vacant, mut admitted) = (host.capacity - host.occupied, Vec::new());
+            for lab in &waiting {
+                if vacant.lacks(lab.room).is_some() && !nothing_leaving {
+                    break;
+                }
+                vacant = vacant - lab.room;
+                admitted.push(lab.lab_id.as_str());
+            }
+            if !admitted.is_empty() {
+                let update = sqlx::query("UPDATE labs SET admitted = true WHERE lab_id = ANY($1)");
+                update.bind(admitted).execute(&mut *tx).await?;
+                wake::send(&mut tx, &[Wake::Host(host.lab_host_id.clone())]).await?;
+            }
+            Ok(tx.commit().await?)
+        })
+        .await
+    }
+}
