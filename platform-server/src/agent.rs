@@ -58,7 +58,7 @@ impl fmt::Display for Endpoint {
 }
 
 /// How to reach one host: its row of `lab_hosts`.
-#[derive(Clone, PartialEq, Eq, sqlx::FromRow)]
+#[derive(Clone, PartialEq, Eq, Hash, sqlx::FromRow)]
 pub struct Address {
     pub lab_host_id: String,
     pub endpoint: String,

@@ -3,7 +3,7 @@
 //! It takes no lease, since a host's lease may be with a server that lacks the key. Two renewals
 //! of one certificate are safe.
 
-use std::{collections::HashMap, convert::Infallible, time::Duration};
+use std::time::Duration;
 
 use anyhow::Context;
 use rootnode_certs::{Authority, Role, tls::Files};
@@ -11,10 +11,9 @@ use rootnode_proto::labhost::{
     BeginRequest, InstallRequest, certificate_client::CertificateClient,
 };
 use tokio::time::{Instant, sleep};
-use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use super::repeat;
+use super::{crew::Crew, repeat};
 use crate::{
     agent::{Address, explain},
     line::Line,
@@ -30,31 +29,18 @@ const VISIT_AT_LEAST_EVERY: Duration = Duration::from_secs(10 * 60);
 const LOOKS_OF_REST: u32 = 30;
 
 pub async fn run(store: Store) -> anyhow::Result<()> {
-    let (mut hosts, mut identities) = (HashMap::new(), HashMap::new());
+    let (mut hosts, mut identities) = (Crew::new(), Crew::new());
     loop {
-        let mut old_hosts = std::mem::take(&mut hosts);
-        let mut old_identities = std::mem::take(&mut identities);
-        for address in store.host_addresses().await? {
-            let Ok(files) = address.tls_files() else { continue };
-            identities.entry(files.clone()).or_insert_with(|| {
-                let going = old_identities.remove(&files);
-                going.unwrap_or_else(|| spawn(tend_identity(store.clone(), files.clone())))
-            });
-            let id = address.lab_host_id.clone();
-            let going = old_hosts.remove(&id).filter(|(old, _)| *old == address);
-            let span = tracing::info_span!("host", id);
-            let start = || (address.clone(), spawn(tend_host(address, files).instrument(span)));
-            hosts.insert(id, going.unwrap_or_else(start));
-        }
-        drop((old_hosts, old_identities));
+        let addresses = store.host_addresses().await?.into_iter();
+        let with_files = |address: Address| address.tls_files().ok().map(|files| (address, files));
+        hosts.follow(addresses.filter_map(with_files), |(address, files)| {
+            let span = tracing::info_span!("host", id = address.lab_host_id);
+            tend_host(address.clone(), files.clone()).instrument(span)
+        });
+        let files = hosts.members().map(|(_, files)| files.clone());
+        identities.follow(files, |files| tend_identity(store.clone(), files.clone()));
         sleep(FOLLOW_HOSTS_EVERY).await;
     }
-}
-
-fn spawn<T: Send + 'static>(
-    task: impl Future<Output = T> + Send + 'static,
-) -> AbortOnDropHandle<T> {
-    AbortOnDropHandle::new(tokio::spawn(task))
 }
 
 async fn tend_identity(store: Store, files: Files) {
@@ -80,7 +66,7 @@ async fn answer(store: &Store, files: &Files) -> anyhow::Result<()> {
     }
 }
 
-async fn tend_host(address: Address, files: Files) -> Infallible {
+async fn tend_host(address: Address, files: Files) {
     let mut every = files.leaf().map_or(Duration::from_secs(1), |own| own.look_every());
     let mut shortest_life = files.leaf().map_or(Duration::MAX, |own| own.lifetime);
     loop {

@@ -40,14 +40,11 @@ pub async fn run(
     let mut wakes = store.subscribe(Wake::Host(host.into()));
     let (mut saves, mut in_hand) = (FuturesUnordered::new(), HashSet::new());
     loop {
-        let look = async {
-            let chores = store.chores(host).await?;
-            if chores.iter().any(|chore| !chore.saving) {
-                store.admit(host).await?;
-            }
-            anyhow::Ok(chores)
-        };
-        for chore in look.await?.into_iter().filter(|chore| chore.saving) {
+        let chores = store.chores(host).await?;
+        if chores.iter().any(|chore| !chore.saving) {
+            store.admit(host).await?;
+        }
+        for chore in chores.into_iter().filter(|chore| chore.saving) {
             if saves.len() < SAVES_PER_HOST && in_hand.insert(chore.lab_id.clone()) {
                 let task =
                     save(store.clone(), agent.clone(), chore, policy.clone(), allowance.clone());

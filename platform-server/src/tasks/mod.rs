@@ -4,6 +4,7 @@ mod allowance;
 mod certificates;
 mod chores;
 mod cohorts;
+mod crew;
 mod host_loop;
 mod images;
 mod leases;
