@@ -23,11 +23,6 @@ use crate::{
 
 const MAX_LOG_LINES: u32 = 10_000;
 
-pub fn unreachable(error: anyhow::Error) -> Problem {
-    let detail = format!("The lab host did not answer ({error:#}). See GET /hosts.");
-    Problem::new(StatusCode::GATEWAY_TIMEOUT, "HOST_UNREACHABLE", detail)
-}
-
 /// Check the lab's health now
 ///
 /// An environment that is not running is returned as it is.
@@ -41,7 +36,7 @@ pub async fn probe(State(app): Shared, Id(id): Id) -> Answer<Json<Environment>> 
             let answer = address.connect().await?.probe(ProbeRequest { lab_id }).await;
             Report::try_from(answer.map_err(agent::explain)?.into_inner().lab.unwrap_or_default())
         };
-        let report = ask.await.map_err(|error| unreachable(error).about(id))?;
+        let report = ask.await.map_err(|error| Problem::unreachable(error).about(id))?;
         app.store.observe(&address.lab_host_id, &report, &app.policy.get()).await?;
     }
     Ok(Json(app.store.environment(id).await?))
@@ -65,7 +60,8 @@ pub async fn logs(State(app): Shared, Id(id): Id, Query(query): Query<LogsQuery>
         return Err(Problem::invalid(format_args!("tail must be from 1 to {MAX_LOG_LINES}.")));
     }
     let (lab_id, address) = app.store.lab_address(id).await?;
-    let mut agent = address.connect().await.map_err(|error| unreachable(error).about(id))?;
+    let mut agent =
+        address.connect().await.map_err(|error| Problem::unreachable(error).about(id))?;
     match agent.logs(LogsRequest { lab_id, tail_lines: query.tail.unwrap_or_default() }).await {
         // A student wrote it, and an instructor's terminal or browser will show it.
         Ok(answer) => {
@@ -77,7 +73,7 @@ pub async fn logs(State(app): Shared, Id(id): Id, Query(query): Query<LogsQuery>
                 "The lab has no container. A failed start's last lines are in error_reason.";
             Err(Problem::new(StatusCode::CONFLICT, "NO_CONTAINER", detail).about(id))
         }
-        Err(status) => Err(unreachable(agent::explain(status)).about(id)),
+        Err(status) => Err(Problem::unreachable(agent::explain(status)).about(id)),
     }
 }
 

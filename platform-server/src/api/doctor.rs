@@ -8,7 +8,7 @@ use rootnode_doctor::{Check, Options};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::{Answer, Problem, Shared, diagnose::unreachable, extract::Query};
+use super::{Answer, Problem, Shared, extract::Query};
 use crate::doctor::remote;
 
 #[derive(Deserialize, IntoParams)]
@@ -43,5 +43,5 @@ pub async fn host(
         return Err(crate::store::Error::NoSuchHost.into());
     };
     let needs = remote::needs(Some(&app.policy.get()), planned);
-    Ok(Json(remote::examine(address, needs).await.map_err(unreachable)?))
+    Ok(Json(remote::examine(address, needs).await.map_err(Problem::unreachable)?))
 }

@@ -70,11 +70,7 @@ pub async fn remove_orphan(
         tracing::info!(%host, %lab, "removing an orphan");
         return Ok(StatusCode::ACCEPTED);
     }
-    Err(Problem::new(
-        StatusCode::NOT_FOUND,
-        "NOT_FOUND",
-        "No such orphan. GET /orphans lists them.",
-    ))
+    Err(Problem::not_found("No such orphan. GET /orphans lists them."))
 }
 
 /// List what labs were refused, across the fleet

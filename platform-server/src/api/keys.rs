@@ -60,8 +60,7 @@ fn issued(status: StatusCode, key: Key, secret: &SecretString) -> Response {
 }
 
 fn no_key() -> Problem {
-    let detail = "No named key has this name. GET /keys lists them.";
-    Problem::new(StatusCode::NOT_FOUND, "NOT_FOUND", detail)
+    Problem::not_found("No named key has this name. GET /keys lists them.")
 }
 
 fn name_in(path: Named) -> Answer<String> {

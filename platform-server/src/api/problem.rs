@@ -49,6 +49,15 @@ impl Problem {
         Self::new(StatusCode::BAD_REQUEST, "INVALID_REQUEST", detail)
     }
 
+    pub fn not_found(detail: &str) -> Self {
+        Self::new(StatusCode::NOT_FOUND, "NOT_FOUND", detail)
+    }
+
+    pub fn unreachable(error: anyhow::Error) -> Self {
+        let detail = format!("The lab host did not answer ({error:#}). See GET /hosts.");
+        Self::new(StatusCode::GATEWAY_TIMEOUT, "HOST_UNREACHABLE", detail)
+    }
+
     /// A store error that concerns this environment.
     pub fn of(environment: Uuid) -> impl Fn(store::Error) -> Self {
         move |error| match error {

@@ -14,7 +14,7 @@ type Named<T> = Result<Path<T>, PathRejection>;
 
 fn no_archive() -> Problem {
     let detail = "This student has no archive of this template. GET /students/{student_id}/work lists theirs.";
-    Problem::new(StatusCode::NOT_FOUND, "NOT_FOUND", detail)
+    Problem::not_found(detail)
 }
 
 /// List a student's archives
