@@ -44,6 +44,22 @@ pub fn wait_for_agreement(world: &World, case: &str) {
             live.into_iter().chain(warm).filter(|e| e["container_id"].is_string()).collect();
         world.hosts.iter().try_for_each(|host| agrees(host, &labs))
     });
+    assert_load_adds_up(world);
+}
+
+/// The running totals that placement reads are those of the labs themselves.
+#[track_caller]
+fn assert_load_adds_up(world: &World) {
+    let differences = world.platform.sql(
+        "SELECT lab_host_id, stays, admitted, warm, starting, sum(labs) FROM (
+           TABLE host_load
+           UNION ALL
+           SELECT lab_host_id, goal <> 'absent', admitted, goal = 'running' AND environment_id IS NULL,
+                  goal = 'running' AND ready_generation < generation, -1, -memory_mb, -milli_cpus
+           FROM labs WHERE released_at IS NULL) both_sides
+         GROUP BY 1, 2, 3, 4, 5 HAVING (sum(labs), sum(memory_mb), sum(milli_cpus)) <> (0, 0, 0)",
+    );
+    assert_eq!(differences, "");
 }
 
 fn agrees(host: &LabHost, labs: &[Value]) -> anyhow::Result<()> {

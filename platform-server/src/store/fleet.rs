@@ -59,9 +59,7 @@ impl Store {
         in_time(async {
             let mut tx = self.pool.begin().await?;
             // So that no lab is placed on it between the look and the removal.
-            let hosts = room::lock(&mut tx).await?;
-            if let Some(refusal) =
-                hosts.iter().find(|host| host.lab_host_id == id).and_then(objection)
+            if let Some(refusal) = room::lock(&mut tx, Some(id)).await?.first().and_then(objection)
             {
                 return Err(refusal);
             }

@@ -150,7 +150,7 @@ impl Store {
             if arriving.fetch_one(&mut *tx).await? {
                 return Ok(());
             }
-            let (mut hosts, mut wakes) = (room::lock(&mut tx).await?, Vec::new());
+            let (mut hosts, mut wakes) = (room::lock(&mut tx, None).await?, Vec::new());
             let mut pools = read(&mut tx, policy).await?;
             // The emptiest first, so that one large pool does not starve the rest.
             pools.sort_by_key(|pool| pool.ready + pool.starting);

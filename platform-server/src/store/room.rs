@@ -8,30 +8,28 @@ use sqlx::PgConnection;
 use super::{
     Error, Result, Store, Wake, in_time,
     labs::{Lab, yielding_labs},
-    wake,
+    one, wake,
 };
 use crate::placement::Host;
 
-async fn read(connection: &mut PgConnection) -> Result<Vec<Host>> {
+/// One host or all. Orphans are counted one by one, since there are normally none.
+async fn read(connection: &mut PgConnection, only: Option<&str>) -> Result<Vec<Host>> {
     let query = sqlx::query_as(
         "WITH held AS (
-           SELECT lab_host_id, memory_mb, milli_cpus, goal <> 'absent' AS stays, admitted, false AS orphan,
-                  environment_id IS NULL AND goal = 'running' AS warm,
-                  goal = 'running' AND ready_generation < generation AS starting
-           FROM labs WHERE released_at IS NULL
+           SELECT *, false AS orphan FROM host_load
            UNION ALL
-           SELECT lab_host_id, memory_mb, milli_cpus, true, true, true, false, false FROM orphans),
+           SELECT lab_host_id, true, true, false, false, 1, memory_mb, milli_cpus, true FROM orphans),
          sums AS (
-           SELECT lab_host_id, count(*) AS labs, count(*) FILTER (WHERE orphan) AS orphans,
-                  count(*) FILTER (WHERE starting) AS starting,
-                  count(*) FILTER (WHERE stays AND NOT admitted) AS waiting,
+           SELECT lab_host_id, sum(labs)::bigint AS labs, count(*) FILTER (WHERE orphan) AS orphans,
+                  sum(labs) FILTER (WHERE starting)::bigint AS starting,
+                  sum(labs) FILTER (WHERE stays AND NOT admitted)::bigint AS waiting,
                   room(sum(memory_mb) FILTER (WHERE stays), sum(milli_cpus) FILTER (WHERE stays),
-                       count(*) FILTER (WHERE stays)) AS reserved,
+                       sum(labs) FILTER (WHERE stays)) AS reserved,
                   room(sum(memory_mb) FILTER (WHERE warm), sum(milli_cpus) FILTER (WHERE warm),
-                       count(*) FILTER (WHERE warm)) AS warm,
+                       sum(labs) FILTER (WHERE warm)) AS warm,
                   room(sum(memory_mb) FILTER (WHERE admitted), sum(milli_cpus) FILTER (WHERE admitted),
-                       count(*) FILTER (WHERE admitted)) AS occupied
-           FROM held GROUP BY lab_host_id)
+                       sum(labs) FILTER (WHERE admitted)) AS occupied
+           FROM held WHERE $1::text IS NULL OR lab_host_id = $1 GROUP BY lab_host_id)
          SELECT h.lab_host_id, h.display_name, h.endpoint, h.enabled, h.draining, host_is_up(s.up_at) AS reachable,
                 s.up_at AS last_seen_at, s.agent_version, s.problem, s.last_firewall_repair_at,
                 COALESCE(s.free_disk_mb, 0) AS free_disk_mb, COALESCE(s.images, '{}') AS images, s.image_problem,
@@ -43,34 +41,50 @@ async fn read(connection: &mut PgConnection) -> Result<Vec<Host>> {
                 COALESCE(reserved, room(0, 0, 0)) AS reserved, COALESCE(warm, room(0, 0, 0)) AS warm,
                 COALESCE(occupied, room(0, 0, 0)) AS occupied
          FROM lab_hosts h LEFT JOIN host_status s USING (lab_host_id) LEFT JOIN sums USING (lab_host_id)
-         WHERE h.removed_at IS NULL ORDER BY h.lab_host_id",
+         WHERE h.removed_at IS NULL AND ($1 IS NULL OR h.lab_host_id = $1) ORDER BY h.lab_host_id",
     );
-    Ok(query.fetch_all(connection).await?)
+    Ok(query.bind(only).fetch_all(connection).await?)
 }
 
-/// Every host, whose room nobody else takes until the transaction ends.
-pub(super) async fn lock(connection: &mut PgConnection) -> Result<Vec<Host>> {
+/// One host or all, whose room nobody else takes until the transaction ends.
+pub(super) async fn lock(connection: &mut PgConnection, only: Option<&str>) -> Result<Vec<Host>> {
     sqlx::query("SELECT pg_advisory_xact_lock(hashtextextended('room', 0))")
         .execute(&mut *connection)
         .await?;
-    read(connection).await
+    read(connection, only).await
 }
 
 impl Store {
     pub async fn hosts(&self) -> Result<Vec<Host>> {
-        in_time(async { read(&mut *self.pool.acquire().await?).await }).await
+        in_time(async { read(&mut *self.pool.acquire().await?, None).await }).await
     }
 
     pub async fn host(&self, id: &str) -> Result<Host> {
-        self.hosts().await?.into_iter().find(|host| host.lab_host_id == id).ok_or(Error::NoSuchHost)
+        let found = in_time(async { read(&mut *self.pool.acquire().await?, Some(id)).await });
+        found.await?.pop().ok_or(Error::NoSuchHost)
+    }
+
+    /// Merges each host's rows of `host_load`, which changes no sum. One server does it at a time.
+    pub async fn merge_host_load(&self) -> Result<()> {
+        let merge = sqlx::query(
+            "WITH parts AS (
+               DELETE FROM host_load
+               WHERE lab_host_id IN (SELECT lab_host_id FROM host_load
+                                     GROUP BY lab_host_id, stays, admitted, warm, starting HAVING count(*) > 1)
+                 AND (SELECT pg_try_advisory_xact_lock(hashtextextended('host load', 0)))
+               RETURNING *)
+             INSERT INTO host_load
+             SELECT lab_host_id, stays, admitted, warm, starting, sum(labs), sum(memory_mb), sum(milli_cpus)
+             FROM parts GROUP BY 1, 2, 3, 4, 5 HAVING (sum(labs), sum(memory_mb), sum(milli_cpus)) <> (0, 0, 0)",
+        );
+        one(merge.execute(&self.pool)).await.map(drop)
     }
 
     /// Lets in, in order, the waiting labs whose room has been left.
     pub async fn admit(&self, host: &str) -> Result<()> {
         in_time(async {
             let mut tx = self.pool.begin().await?;
-            let hosts = lock(&mut tx).await?;
-            let Some(host) = hosts.iter().find(|each| each.lab_host_id == host) else { return Ok(()) };
+            let Some(host) = lock(&mut tx, Some(host)).await?.pop() else { return Ok(()) };
             let waiting = sqlx::query_as(yielding_labs!(
                 "SELECT",
                 "FROM labs WHERE lab_host_id = $1 AND released_at IS NULL AND NOT admitted AND goal <> 'absent'

@@ -80,7 +80,7 @@ impl Order<'_> {
     }
 
     async fn place(&self, connection: &mut PgConnection, work: Option<i64>) -> Result<Lab> {
-        let (mut hosts, need) = (room::lock(connection).await?, Room::of(self.spec));
+        let (mut hosts, need) = (room::lock(connection, None).await?, Room::of(self.spec));
         if let Some(old) = self.replaces.filter(|old| old.goal != Goal::Absent && !old.released)
             && let Some(host) = hosts.iter_mut().find(|host| host.lab_host_id == old.lab_host_id)
         {

@@ -5,6 +5,7 @@ mod certificates;
 mod chores;
 mod cohorts;
 mod crew;
+mod host_load;
 mod host_loop;
 mod images;
 mod leases;
@@ -28,6 +29,7 @@ pub async fn run(store: Store, policy: LiveFile<Policy>) -> anyhow::Result<()> {
     let tasks: [(&str, Task); _] = [
         ("notifications", |store, _| Box::pin(async move { Ok(store.listen().await?) })),
         ("host leases", |store, policy| Box::pin(leases::run(store, policy))),
+        ("host load", |store, _| Box::pin(host_load::run(store))),
         ("certificates", |store, _| Box::pin(certificates::run(store))),
         ("the reaper", |store, policy| Box::pin(reaper::run(store, policy))),
         ("the pools", |store, policy| Box::pin(pools::run(store, policy))),
