@@ -32,7 +32,7 @@ mod wake;
 mod wanted;
 mod work;
 
-use std::{str::FromStr, time::Duration};
+use std::{str::FromStr, sync::Arc, time::Duration};
 
 use anyhow::Context;
 pub use cohorts::{Cohort, Forecast, Roster};
@@ -55,7 +55,6 @@ use sqlx::{
     ConnectOptions, Connection, PgConnection, PgPool,
     postgres::{PgConnectOptions, PgPoolOptions},
 };
-use tokio::sync::broadcast;
 pub use wake::Wake;
 pub use work::{Chore, KeptWork, Saved};
 
@@ -71,7 +70,7 @@ const STATEMENT_DEADLINE: &str = "10s";
 #[derive(Clone)]
 pub struct Store {
     pool: PgPool,
-    wakes: broadcast::Sender<Wake>,
+    listeners: Arc<wake::Listeners>,
     gateway: Option<GatewayUrl>,
 }
 
@@ -101,7 +100,7 @@ impl Store {
             .max_connections(CONNECTIONS)
             .acquire_timeout(ACQUIRE_DEADLINE)
             .connect_lazy_with(options);
-        Ok(Self { pool, wakes: broadcast::Sender::new(wake::BACKLOG), gateway: None })
+        Ok(Self { pool, listeners: wake::Listeners::new(), gateway: None })
     }
 
     async fn own_connection(&self) -> Result<PgConnection> {

@@ -1,19 +1,23 @@
 //! Notifications between servers. They only cut latency: everyone who listens also has a timer.
 
-use std::time::Duration;
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
 
 use sqlx::{PgConnection, postgres::PgListener};
-use tokio::sync::broadcast;
+use tokio::sync::{broadcast, watch};
 use uuid::Uuid;
 
 use super::{Result, Store, one};
 
-pub(super) const BACKLOG: usize = 1024;
+const BACKLOG: usize = 1024;
 const CHANNEL: &str = "rootnode";
 /// A silent connection is tested this often.
 const QUIET: Duration = Duration::from_secs(10);
 
-#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum Wake {
     /// There is something to send to this host.
     Host(String),
@@ -39,31 +43,70 @@ pub(super) async fn send(connection: &mut PgConnection, wakes: &[Wake]) -> Resul
     Ok(())
 }
 
+/// This process's listeners. A notification wakes only those that it concerns, however many hosts
+/// and requests are waiting for others.
+pub(super) struct Listeners {
+    of_one: Mutex<HashMap<Wake, watch::Sender<()>>>,
+    of_all: broadcast::Sender<Wake>,
+}
+
+impl Listeners {
+    pub fn new() -> Arc<Self> {
+        Arc::new(Self { of_one: Mutex::default(), of_all: broadcast::Sender::new(BACKLOG) })
+    }
+
+    fn of_one(&self) -> MutexGuard<'_, HashMap<Wake, watch::Sender<()>>> {
+        self.of_one.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn subscribe(self: &Arc<Self>, wanted: Wake) -> Subscription {
+        let signal = self.of_one().entry(wanted.clone()).or_default().subscribe();
+        Subscription { wanted, signal, listeners: self.clone() }
+    }
+
+    pub fn wake(&self, wake: Wake) {
+        let of_one = self.of_one();
+        let signal = |sender: &watch::Sender<()>| sender.send_replace(());
+        match &wake {
+            Wake::All => of_one.values().for_each(signal),
+            one => of_one.get(one).into_iter().for_each(signal),
+        }
+        let _ = self.of_all.send(wake);
+    }
+}
+
 pub struct Subscription {
     wanted: Wake,
-    wakes: broadcast::Receiver<Wake>,
+    signal: watch::Receiver<()>,
+    listeners: Arc<Listeners>,
 }
 
 impl Subscription {
-    /// Waits for a notification, or for `at_most`.
+    /// Waits for a notification, or for `at_most`. Several that came meanwhile count as one.
     pub async fn next(&mut self, at_most: Duration) {
-        let next = async {
-            while self.wakes.recv().await.is_ok_and(|w| w != self.wanted && w != Wake::All) {}
-        };
-        let _ = tokio::time::timeout(at_most, next).await;
-        // The caller now reads the database, which holds all that the backlog would say.
-        self.wakes = self.wakes.resubscribe();
+        let _ = tokio::time::timeout(at_most, self.signal.changed()).await;
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        let mut of_one = self.listeners.of_one();
+        // Let go of under the lock, or two that end at once would each count the other.
+        drop(std::mem::replace(&mut self.signal, watch::channel(()).1));
+        if of_one.get(&self.wanted).is_some_and(watch::Sender::is_closed) {
+            of_one.remove(&self.wanted);
+        }
     }
 }
 
 impl Store {
     /// Subscribe before reading the state to wait on, or a change in between is missed.
     pub fn subscribe(&self, wanted: Wake) -> Subscription {
-        Subscription { wanted, wakes: self.wakes.subscribe() }
+        self.listeners.subscribe(wanted)
     }
 
     pub fn subscribe_to_all(&self) -> broadcast::Receiver<Wake> {
-        self.wakes.subscribe()
+        self.listeners.of_all.subscribe()
     }
 
     /// Passes notifications to subscribers until the connection fails.
@@ -71,16 +114,36 @@ impl Store {
         let mut listener = one(PgListener::connect_with(&self.pool)).await?;
         listener.eager_reconnect(false);
         one(listener.listen(CHANNEL)).await?;
-        let _ = self.wakes.send(Wake::All);
+        self.listeners.wake(Wake::All);
         loop {
             match tokio::time::timeout(QUIET, listener.try_recv()).await {
                 Ok(received) => {
                     let Some(notification) = received? else { return Ok(()) };
                     let wake = serde_json::from_str(notification.payload());
-                    let _ = self.wakes.send(wake.unwrap_or(Wake::All));
+                    self.listeners.wake(wake.unwrap_or(Wake::All));
                 }
                 Err(_) => one(sqlx::query("SELECT").execute(&mut listener)).await.map(drop)?,
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_notification_reaches_only_its_listeners_and_the_last_to_leave_is_forgotten() {
+        let listeners = Listeners::new();
+        let [first, second, other] =
+            [Wake::Keys, Wake::Keys, Wake::Cohorts].map(|wake| listeners.subscribe(wake));
+        let woken = |subscription: &Subscription| subscription.signal.has_changed().unwrap();
+        drop(first);
+        listeners.wake(Wake::Keys);
+        assert!(woken(&second) && !woken(&other));
+        listeners.wake(Wake::All);
+        assert!(woken(&other));
+        drop((second, other));
+        assert!(listeners.of_one().is_empty());
     }
 }

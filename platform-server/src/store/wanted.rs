@@ -81,7 +81,7 @@ impl Store {
              UNION SELECT lab_host_id FROM orphans WHERE generation < remove_generation",
         );
         for host in one(busy.fetch_all(&self.pool)).await? {
-            let _ = self.wakes.send(Wake::Host(host));
+            self.listeners.wake(Wake::Host(host));
         }
         Ok(())
     }
