@@ -117,6 +117,21 @@ fn a_cohort_is_declarative_and_has_an_outcome_for_each_student() {
 }
 
 #[test]
+fn a_full_fleet_refuses_only_those_who_need_a_lab_and_leavers_make_room_first() {
+    let world = World::new(&[]);
+    world.platform.sql("UPDATE lab_hosts SET max_labs = 2");
+    world.api.create("has-one", "lab");
+    put(&world, "", &json!({ "student_ids": ["a", "b", "has-one", "c"] })).expect(200);
+    assert_eq!(
+        settled(&world).0,
+        json!(["a ready", "b FLEET_FULL", "has-one ready", "c FLEET_FULL"])
+    );
+    put(&world, "", &json!({ "student_ids": ["c", "a"], "destroy_removed": true })).expect(200);
+    assert_eq!(settled(&world).0, json!(["c ready", "a ready"]));
+    wait_for_agreement(&world, "the exchange");
+}
+
+#[test]
 fn nothing_is_reaped_before_a_cohorts_end_and_everything_is_then() {
     let world = World::new(&[("brief", "abandoned_after: 1h, max_lifetime: 2h")]);
     let api = &world.api;

@@ -101,6 +101,7 @@ impl Store {
             let update = update.bind(name).bind(roster.template).bind(roster.ends_at.is_some());
             update.bind(roster.ends_at.flatten()).bind(&roster.student_ids).execute(&mut *tx).await?;
 
+            // Those who leave go first, so that their room is there for those who join.
             let members = sqlx::query(
                 "WITH listed AS (SELECT * FROM unnest($2::text[]) WITH ORDINALITY AS l (student_id, position)),
                  dropped AS (
@@ -108,8 +109,8 @@ impl Store {
                    WHERE cohort = $1 AND student_id NOT IN (SELECT student_id FROM listed)
                      AND NOT $4 AND action IS DISTINCT FROM 'remove'),
                  doomed AS (
-                   UPDATE cohort_members SET action = 'remove', actor = $3, asked_at = now(), not_before = now(),
-                     key_name = $5, request_id = $6
+                   UPDATE cohort_members SET action = 'remove', actor = $3, asked_at = now(),
+                     not_before = now() - INTERVAL '1s', key_name = $5, request_id = $6
                    WHERE cohort = $1 AND student_id NOT IN (SELECT student_id FROM listed) AND $4),
                  freed AS (
                    UPDATE environments

@@ -1,5 +1,7 @@
 //! Carries out what a cohort's students are marked with, one student in each transaction.
+//! Only a fleet with no room at all refuses the rest of a roster at once.
 
+use chrono::{DateTime, Utc};
 use uuid::Uuid;
 
 use super::{
@@ -25,6 +27,18 @@ pub enum Action {
     Remove,
 }
 
+/// Puts off, or else refuses, some of the members that still have an action.
+macro_rules! refuse_members {
+    ($which:literal) => {
+        concat!(
+            "UPDATE cohort_members SET not_before = now() + INTERVAL '500ms', action = CASE WHEN $3 THEN action END,
+               code = CASE WHEN NOT $3 THEN $4 END, detail = CASE WHEN NOT $3 THEN $5 END
+             WHERE cohort = $1 AND action = $2 AND ",
+            $which
+        )
+    };
+}
+
 #[derive(sqlx::FromRow)]
 struct Task {
     cohort: String,
@@ -34,6 +48,7 @@ struct Task {
     actor: String,
     #[sqlx(flatten)]
     origin: Origin,
+    asked_at: DateTime<Utc>,
     /// What stands in the way may be waited for a little longer.
     recent: bool,
 }
@@ -53,22 +68,53 @@ impl Store {
         };
         let Some((task, tx)) = in_time(next).await? else { return Ok(false) };
         let work = task.origin.clone().causes(task.carry_out(tx, policy));
-        let refusal = match in_time(work).await {
-            Ok(()) => return Ok(true),
+        match in_time(work).await {
+            Ok(()) => {}
             Err(error @ Error::Database(_)) => return Err(error),
-            Err(refusal) => refusal,
-        };
-        // A host that is restarting, or an environment that is between states.
-        let wait = task.recent && matches!(refusal, Error::NoHost(_) | Error::Illegal(_));
-        let note = sqlx::query(
-            "UPDATE cohort_members SET not_before = now() + INTERVAL '500ms', action = CASE WHEN $4 THEN action END,
-               code = CASE WHEN NOT $4 THEN $5 END, detail = CASE WHEN NOT $4 THEN $6 END
-             WHERE cohort = $1 AND student_id = $2 AND action = $3",
-        );
-        let note = note.bind(&task.cohort).bind(&task.student_id).bind(task.action).bind(wait);
-        one(note.bind(refusal.code()).bind(refusal.to_string()).execute(&self.pool)).await?;
+            Err(refusal) => self.refuse(&task, &refusal, policy).await?,
+        }
         Ok(true)
     }
+
+    async fn refuse(&self, task: &Task, refusal: &Error, policy: &Policy) -> Result<()> {
+        // A host that is restarting, or an environment that is between states.
+        let wait = task.recent && matches!(refusal, Error::NoHost(_) | Error::Illegal(_));
+        let refuse = |sql: &'static str| {
+            let query = sqlx::query(sql).bind(&task.cohort).bind(task.action).bind(wait);
+            query.bind(refusal.code()).bind(refusal.to_string())
+        };
+        let own = refuse(refuse_members!("student_id = $6"));
+        one(own.bind(&task.student_id).execute(&self.pool)).await?;
+
+        if matches!(task.action, Action::Create | Action::Retry)
+            && matches!(refusal, Error::NoHost(_) | Error::FleetFull(_))
+            && self.has_no_lab_for(&task.cohort, policy).await?
+        {
+            // Everyone else in the same request who needs a new environment.
+            let alike = refuse(refuse_members!(
+                "student_id = ANY (ARRAY(
+                   SELECT student_id FROM cohort_members m
+                   WHERE cohort = $1 AND action = $2 AND asked_at = $6 AND NOT EXISTS
+                     (SELECT FROM environments e WHERE e.student_id = m.student_id AND status <> 'destroyed')
+                   FOR UPDATE SKIP LOCKED))"
+            ));
+            one(alike.bind(task.asked_at).execute(&self.pool)).await?;
+        }
+        Ok(())
+    }
+
+    /// One refusal does not show this: its student may have lost a race, or be unable to use a warm lab.
+    async fn has_no_lab_for(&self, cohort: &str, policy: &Policy) -> Result<bool> {
+        let template =
+            in_time(async { template_of(&mut *self.pool.acquire().await?, cohort).await }).await?;
+        let pools = self.pools(policy).await?;
+        Ok(pools.iter().any(|pool| pool.template == template && pool.room == 0 && pool.ready == 0))
+    }
+}
+
+async fn template_of(connection: &mut sqlx::PgConnection, cohort: &str) -> Result<String> {
+    let query = sqlx::query_scalar("SELECT template FROM cohorts WHERE name = $1");
+    Ok(query.bind(cohort).fetch_one(connection).await?)
 }
 
 impl Task {
@@ -109,8 +155,7 @@ impl Task {
         policy: &Policy,
         caller: &Caller,
     ) -> Result<Locked> {
-        let query = sqlx::query_scalar("SELECT template FROM cohorts WHERE name = $1");
-        let template: String = query.bind(&self.cohort).fetch_one(&mut *tx).await?;
+        let template = template_of(&mut tx, &self.cohort).await?;
         let mut locked = match live {
             Some(id) => Locked::open(tx, id).await?,
             None => {
