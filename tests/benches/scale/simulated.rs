@@ -2,12 +2,16 @@
 
 use std::{collections::HashMap, net::SocketAddr, path::Path, time::Duration};
 
-use axum::{extract::Request, routing::post};
+use axum::{
+    extract::Request,
+    routing::{MethodRouter, post},
+};
 use futures::Stream;
 use rootnode_certs::{Authority, Role, tls::Files};
 use rootnode_proto::labhost::{
-    ApplyRequest, ApplyResponse, HostInfo, ImageState, LabReport, Phase, PrepareRequest,
-    PrepareResponse, Target, WantedLab, WatchRequest, WatchResponse,
+    ApplyRequest, ApplyResponse, DoctorRequest, DoctorResponse, HostInfo, ImageState, LabReport,
+    LogsRequest, LogsResponse, Phase, PrepareRequest, PrepareResponse, ProbeRequest, ProbeResponse,
+    Target, WantedLab, WatchRequest, WatchResponse,
 };
 use rootnode_tests::world::tomorrow;
 use tokio::sync::watch;
@@ -60,34 +64,51 @@ pub fn start(
 }
 
 fn routes(log: Log) -> axum::Router {
-    let applied = log.clone();
-    let apply = service_fn(move |request: tonic::Request<ApplyRequest>| {
-        applied.send_modify(|log| log.extend(request.into_inner().labs.into_iter().map(report)));
-        async { Ok(Response::new(ApplyResponse::default())) }
-    });
+    let (applied, probed) = (log.clone(), log.clone());
+    let apply = move |request: ApplyRequest| {
+        applied.send_modify(|log| log.extend(request.labs.into_iter().map(report)));
+        ApplyResponse::default()
+    };
+    let probe = move |request: ProbeRequest| ProbeResponse {
+        lab: probed.borrow().iter().rfind(|lab| lab.lab_id == request.lab_id).cloned(),
+    };
+    let prepare = |request: PrepareRequest| PrepareResponse {
+        images: vec![ImageState { present: true, ..Default::default() }; request.images.len()],
+    };
+    let logs = |request: LogsRequest| LogsResponse { text: request.lab_id };
+    let doctor = |_: DoctorRequest| DoctorResponse {
+        checks: vec![rootnode_doctor::Check::pass("simulated", "It has nothing to check").into()],
+    };
     let watch = service_fn(move |_: tonic::Request<WatchRequest>| {
         std::future::ready(Ok(Response::new(follow(log.subscribe()))))
     });
-    let prepare = service_fn(async |request: tonic::Request<PrepareRequest>| {
-        let present = ImageState { present: true, ..Default::default() };
-        Ok(Response::new(PrepareResponse { images: vec![present; request.get_ref().images.len()] }))
+    let watch = post(async move |request: Request| {
+        Grpc::new(ProstCodec::default()).server_streaming(watch, request).await
     });
-    let method = |name| format!("/rootnode.labhost.v1.LabHost/{name}");
-    axum::Router::new()
-        .route(
-            &method("Apply"),
-            post(async move |r: Request| Grpc::new(ProstCodec::default()).unary(apply, r).await),
-        )
-        .route(
-            &method("Prepare"),
-            post(async move |r: Request| Grpc::new(ProstCodec::default()).unary(prepare, r).await),
-        )
-        .route(
-            &method("Watch"),
-            post(async move |r: Request| {
-                Grpc::new(ProstCodec::default()).server_streaming(watch, r).await
-            }),
-        )
+    let methods = [
+        ("Apply", unary(apply)),
+        ("Probe", unary(probe)),
+        ("Prepare", unary(prepare)),
+        ("Logs", unary(logs)),
+        ("Doctor", unary(doctor)),
+        ("Watch", watch),
+    ];
+    methods.into_iter().fold(axum::Router::new(), |router, (name, method)| {
+        router.route(&format!("/rootnode.labhost.v1.LabHost/{name}"), method)
+    })
+}
+
+fn unary<In, Out>(answer: impl Fn(In) -> Out + Clone + Send + Sync + 'static) -> MethodRouter
+where
+    In: prost::Message + Default + 'static,
+    Out: prost::Message + 'static,
+{
+    post(move |request: Request| {
+        let service = service_fn(move |request: tonic::Request<In>| {
+            std::future::ready(Ok(Response::new(answer(request.into_inner()))))
+        });
+        async move { Grpc::new(ProstCodec::<Out, In>::default()).unary(service, request).await }
+    })
 }
 
 fn follow(
