@@ -2,6 +2,9 @@
 //!
 //! A request only marks each member with an action, in one transaction. `members` carries them out.
 //! A cohort's row is locked first, then its members, then their environments.
+//!
+//! PostgreSQL's statistics take a new cohort for empty. So a subquery for each student looks up a
+//! primary key and nothing else, or it may be planned as a scan of the whole cohort.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -122,8 +125,8 @@ impl Store {
                  SET position = EXCLUDED.position, code = NULL, detail = NULL, asked_at = now(), not_before = now(),
                      actor = $3, key_name = $5, request_id = $6,
                      action = CASE WHEN m.action IN ('retry', 'reset', 'clean_reset') THEN m.action
-                       WHEN NOT EXISTS (SELECT FROM environments e WHERE e.environment_id = m.environment_id
-                                          AND e.cohort = $1 AND e.status NOT IN ('destroying', 'destroyed'))
+                       WHEN (SELECT e.cohort = $1 AND e.status NOT IN ('destroying', 'destroyed')
+                             FROM environments e WHERE e.environment_id = m.environment_id) IS NOT TRUE
                        THEN 'create' END",
             );
             let members = members.bind(name).bind(&roster.student_ids).bind(actor);
@@ -172,8 +175,9 @@ impl Store {
             let mark = sqlx::query(
                 "UPDATE cohort_members m SET action = $2, actor = $3, code = NULL, detail = NULL,
                    asked_at = now(), not_before = now(), key_name = $4, request_id = $5
-                 FROM member_states s WHERE m.cohort = $1 AND (s.cohort, s.student_id) = (m.cohort, m.student_id)
-                   AND CASE WHEN $2 = 'retry' THEN s.state = 'failed'
+                 WHERE m.cohort = $1
+                   AND CASE WHEN $2 = 'retry' THEN (SELECT state = 'failed' FROM member_states s
+                                                    WHERE s.cohort = m.cohort AND s.student_id = m.student_id)
                             WHEN $2 IN ('destroy', 'discard') THEN m.action IS DISTINCT FROM 'remove'
                             ELSE m.action IS NULL AND m.environment_id IS NOT NULL END",
             );

@@ -27,13 +27,13 @@ pub enum Action {
     Remove,
 }
 
-/// Puts off, or else refuses, some of the members that still have an action.
+/// Puts off, or else refuses, the members that a condition picks.
 macro_rules! refuse_members {
     ($which:literal) => {
         concat!(
             "UPDATE cohort_members SET not_before = now() + INTERVAL '500ms', action = CASE WHEN $3 THEN action END,
                code = CASE WHEN NOT $3 THEN $4 END, detail = CASE WHEN NOT $3 THEN $5 END
-             WHERE cohort = $1 AND action = $2 AND ",
+             WHERE ",
             $which
         )
     };
@@ -83,7 +83,7 @@ impl Store {
             let query = sqlx::query(sql).bind(&task.cohort).bind(task.action).bind(wait);
             query.bind(refusal.code()).bind(refusal.to_string())
         };
-        let own = refuse(refuse_members!("student_id = $6"));
+        let own = refuse(refuse_members!("cohort = $1 AND action = $2 AND student_id = $6"));
         one(own.bind(&task.student_id).execute(&self.pool)).await?;
 
         if matches!(task.action, Action::Create | Action::Retry)
@@ -92,8 +92,8 @@ impl Store {
         {
             // Everyone else in the same request who needs a new environment.
             let alike = refuse(refuse_members!(
-                "student_id = ANY (ARRAY(
-                   SELECT student_id FROM cohort_members m
+                "ctid = ANY (ARRAY(
+                   SELECT ctid FROM cohort_members m
                    WHERE cohort = $1 AND action = $2 AND asked_at = $6 AND NOT EXISTS
                      (SELECT FROM environments e WHERE e.student_id = m.student_id AND status <> 'destroyed')
                    FOR UPDATE SKIP LOCKED))"

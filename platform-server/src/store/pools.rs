@@ -115,6 +115,7 @@ impl Store {
 
     /// Drops warm labs that are of an older template, on a draining host, or too many.
     pub async fn trim_pools(&self, policy: &Policy) -> Result<()> {
+        // An array is made once. As a join, the ranking may be planned anew for each warm lab.
         let trim = sqlx::query_scalar(
             "WITH ranked AS (
                SELECT l.lab_id, COALESCE(t.warm, 0) AS warm, h.draining,
@@ -126,7 +127,7 @@ impl Store {
              UPDATE labs SET goal = 'absent', generation = generation + 1
              WHERE lab_id IN (
                SELECT lab_id FROM labs WHERE environment_id IS NULL AND goal = 'running'
-                 AND lab_id IN (SELECT lab_id FROM ranked WHERE place > warm OR draining)
+                 AND lab_id = ANY (ARRAY(SELECT lab_id FROM ranked WHERE place > warm OR draining))
                  AND NOT pg_try_advisory_xact_lock_shared(compared_lock(lab_host_id))
                FOR UPDATE SKIP LOCKED)
              RETURNING lab_host_id",
