@@ -42,3 +42,5 @@ CREATE UNIQUE INDEX one_live_environment_per_student ON environments (student_id
 CREATE INDEX environments_in_order ON environments (created_at, environment_id);
 CREATE INDEX live_environments_in_order ON environments (created_at, environment_id)
   WHERE status <> 'destroyed';
+CREATE INDEX live_environments_by_template ON environments (template, created_at, environment_id)
+  WHERE status <> 'destroyed';
