@@ -116,8 +116,8 @@ fn hosts(desk: &mut Desk, name: &str) {
 }
 
 fn cohort(desk: &mut Desk, name: &str) {
-    let job = "with the students";
-    desk.enter("cohort up {name} --roster {file}", &[name, "roster.csv"], job);
+    let (job, cold) = ("with the students", "with the students and hosts");
+    desk.enter("cohort up {name} --roster {file}, cold", &[name, "roster.csv"], cold);
     for _ in 0..3 {
         desk.enter("cohort up {name} --roster {file} --dry-run", &[name, "roster.csv"], job);
         desk.enter("cohort list", &[], job);
@@ -126,7 +126,7 @@ fn cohort(desk: &mut Desk, name: &str) {
         desk.enter("cohort extend {name} 8h", &[name], job);
         desk.enter("cohort retry {name}, with none failed", &[name], job);
     }
-    desk.enter("cohort reset {name}", &[name], job);
+    desk.enter("cohort reset {name}, cold", &[name], cold);
     desk.fleet.wait_for_rest();
     desk.enter("cohort end {name}", &[name], job);
 }

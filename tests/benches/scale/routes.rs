@@ -68,7 +68,7 @@ impl Caller<'_> {
     }
 
     /// A cohort's route answers within 2 s regardless, so this times it until all are in `state`.
-    fn settle(&mut self, route: &str, name: &str, body: &str, state: &str) {
+    fn settle(&mut self, route: &str, name: &str, body: &str, state: &str, job: &'static str) {
         let (api, request) = (&self.fleet.world.api, filled(route, &[name]));
         let (method, path) = request.split_once(' ').expect("a method and a path");
         let (students, began) = (self.fleet.roster(name).len(), Instant::now());
@@ -81,7 +81,7 @@ impl Caller<'_> {
             first.take().unwrap_or_else(listed)["counts"].take()
         };
         until(route, counts, |counts| counts[state] == students);
-        self.table.add(self.side, route, "with the students", began);
+        self.table.add(self.side, route, job, began);
         self.fleet.wait_for_rest();
     }
 }
@@ -154,9 +154,9 @@ fn hosts(caller: &mut Caller, name: &str) {
 }
 
 fn cohort(caller: &mut Caller, name: &str) {
-    let job = "with the students";
+    let (job, cold) = ("with the students", "with the students and hosts");
     let roster = json!({ "student_ids": caller.fleet.roster(name) }).to_string();
-    caller.settle("PUT /cohorts/{name}, until all run", name, &roster, "ready");
+    caller.settle("PUT /cohorts/{name}, cold, until all run", name, &roster, "ready", cold);
     for _ in 0..3 {
         caller.send("PUT /cohorts/{name}?dry_run=true", &[name], &roster, job);
         caller.send("PUT /cohorts/{name}, unchanged", &[name], &roster, job);
@@ -164,8 +164,8 @@ fn cohort(caller: &mut Caller, name: &str) {
         caller.call("GET /cohorts/{name}", &[name], job);
         caller.send("POST /cohorts/{name}/extend", &[name], EXTENSION, job);
     }
-    caller.settle("POST /cohorts/{name}/reset, until all run", name, "", "ready");
-    caller.settle("DELETE /cohorts/{name}, until all are gone", name, "", "ended");
+    caller.settle("POST /cohorts/{name}/reset, cold, until all run", name, "", "ready", cold);
+    caller.settle("DELETE /cohorts/{name}, until all are gone", name, "", "ended", job);
 
     let roster = json!({ "student_ids": caller.fleet.roster("full"), "template": "huge" });
     caller.settle(
@@ -173,6 +173,7 @@ fn cohort(caller: &mut Caller, name: &str) {
         "full",
         &roster.to_string(),
         "failed",
+        job,
     );
-    caller.settle("POST /cohorts/{name}/retry, refused again", "full", "", "failed");
+    caller.settle("POST /cohorts/{name}/retry, refused again", "full", "", "failed", job);
 }
