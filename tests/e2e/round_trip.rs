@@ -83,6 +83,8 @@ fn a_lab_comes_and_goes_on_either_of_two_hosts_that_cannot_reach_the_platform() 
 fn migrating_twice_changes_nothing() {
     let world = World::new(&[]);
     let lab = world.api.create("s", "lab");
+    let load = || world.platform.sql("SELECT labs FROM host_load");
+    until("the host's load to be merged", load, |rows| rows == "1");
     let dump = || {
         world.platform.kill_server();
         world.platform.sql("TRUNCATE host_status; UPDATE environments SET outage = '0'");
