@@ -218,16 +218,15 @@ impl Store {
     /// One cohort or all, without their students.
     pub async fn cohorts(&self, name: Option<&str>) -> Result<Vec<Cohort>> {
         let query = sqlx::query_as(
-            "SELECT c.*, n.* FROM cohorts c, LATERAL (
-               SELECT count(*) FILTER (WHERE state = 'pending') AS pending,
-                      count(*) FILTER (WHERE state = 'starting') AS starting,
-                      count(*) FILTER (WHERE state = 'ready') AS ready,
-                      count(*) FILTER (WHERE state = 'suspended') AS suspended,
-                      count(*) FILTER (WHERE state = 'failed') AS failed,
-                      count(*) FILTER (WHERE state = 'ending') AS ending,
-                      count(*) FILTER (WHERE state = 'ended') AS ended
-               FROM member_states WHERE cohort = c.name) n
-             WHERE $1::text IS NULL OR c.name = $1 ORDER BY c.name",
+            "SELECT c.*, count(*) FILTER (WHERE state = 'pending') AS pending,
+                    count(*) FILTER (WHERE state = 'starting') AS starting,
+                    count(*) FILTER (WHERE state = 'ready') AS ready,
+                    count(*) FILTER (WHERE state = 'suspended') AS suspended,
+                    count(*) FILTER (WHERE state = 'failed') AS failed,
+                    count(*) FILTER (WHERE state = 'ending') AS ending,
+                    count(*) FILTER (WHERE state = 'ended') AS ended
+             FROM cohorts c LEFT JOIN member_states s ON s.cohort = c.name AND ($1::text IS NULL OR s.cohort = $1)
+             WHERE $1 IS NULL OR c.name = $1 GROUP BY c.name ORDER BY c.name",
         );
         one(query.bind(name).fetch_all(&self.pool)).await
     }

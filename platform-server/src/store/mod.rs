@@ -95,6 +95,8 @@ impl Store {
                 ("statement_timeout", STATEMENT_DEADLINE),
                 // Frees the locks of a server that vanished inside a transaction.
                 ("idle_in_transaction_session_timeout", STATEMENT_DEADLINE),
+                // Compiling a statement takes longer than any of these runs.
+                ("jit", "off"),
             ]);
         let pool = PgPoolOptions::new()
             .max_connections(CONNECTIONS)
