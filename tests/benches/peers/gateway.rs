@@ -10,15 +10,13 @@ use std::{
 
 use rootnode_tests::{
     api::text,
+    bench::median,
     command::command,
     wait::until_ok,
     world::{GATEWAY_PORT, Machine, Visitor, World, converse},
 };
 
-use crate::{
-    report::{Row, median},
-    wrk::Load,
-};
+use crate::{report::Row, wrk::Load};
 
 const ROUNDS: usize = 5;
 const CONNECTIONS: usize = 32;

@@ -73,7 +73,7 @@ impl Hub {
 /// No log, throttle, image check or login, and no answer before the work is done.
 fn config(host: &LabHost) -> serde_json::Value {
     let scopes = ["admin:users", "admin:servers", "proxy"];
-    let mut config = json!({
+    json!({
         "JupyterHub": {
             "bind_url": format!("http://{}:{PROXY_PORT}", host.address),
             "hub_ip": host.address,
@@ -101,9 +101,5 @@ fn config(host: &LabHost) -> serde_json::Value {
             "mem_limit": "256M",
             "extra_host_config": { "pids_limit": 4096, "cap_add": ["NET_ADMIN", "NET_RAW"] },
         },
-    });
-    if std::env::var("SQLITE").is_ok() {
-        config["JupyterHub"]["db_url"] = json!("sqlite:///hub.sqlite");
-    }
-    config
+    })
 }

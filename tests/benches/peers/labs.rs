@@ -1,13 +1,10 @@
 //! Making, reading and removing labs, beside JupyterHub and beside Docker's own calls.
 
-use std::{
-    thread::sleep,
-    time::{Duration, Instant},
-};
+use std::{thread::sleep, time::Duration};
 
 use rootnode_tests::{
     api::{at_once, items, path, text},
-    timing::{ROUNDS, Times, WARM_UP},
+    bench::median,
     usage,
     wait::until,
     world::{KEY, Machine, Visitor, World, policy},
@@ -16,7 +13,8 @@ use rootnode_tests::{
 use crate::{
     bare::Bare,
     hub::{self, Hub},
-    report::{Row, median},
+    report::Row,
+    times::{ROUNDS, Times, WARM_UP, timed_ms},
     wrk::Load,
 };
 
@@ -61,43 +59,30 @@ fn at_rest(world: &World) {
     }
 }
 
-/// Times `work` once the machine is quiet, so that it pays for nothing that came before.
-fn take<T>(times: &mut Times, name: &'static str, work: impl FnOnce() -> T) -> T {
-    usage::wait_for_quiet();
-    times.take(name, work)
-}
-
-fn timed_ms<T>(work: impl FnOnce() -> T) -> (f64, T) {
-    usage::wait_for_quiet();
-    let began = Instant::now();
-    let outcome = work();
-    (began.elapsed().as_secs_f64() * 1000.0, outcome)
-}
-
 pub fn one_at_a_time() -> Vec<Row> {
     let kept = ("kept", "warm: 1, keep: [/data], keep_opened_late: true");
     let mut world = world(&[("warm", "warm: 1"), kept]);
     let (hub, bare) = (Hub::start(&mut world), Bare::on(world.host()));
-    let (api, times) = (&world.api, &mut Times::default());
+    let (api, mut times) = (&world.api, Times::default());
     let mut worker = api.create("worker", "kept");
     for round in 0..WARM_UP + ROUNDS {
         at_rest(&world);
-        let made = take(times, "bare create", || bare.create(round));
-        take(times, "bare destroy", || bare.destroy(&made));
-        take(times, "hub create", || hub.create(round));
-        take(times, "hub destroy", || hub.destroy(round));
-        let cold = take(times, "create", || api.create("cold", "lab"));
-        take(times, "reset", || api.act(&cold, "reset").expect(200));
+        let made = times.take("bare create", || bare.create(round));
+        times.take("bare destroy", || bare.destroy(&made));
+        times.take("hub create", || hub.create(round));
+        times.take("hub destroy", || hub.destroy(round));
+        let cold = times.take("create", || api.create("cold", "lab"));
+        times.take("reset", || api.act(&cold, "reset").expect(200));
         at_rest(&world);
-        take(times, "destroy", || api.destroy(&cold).expect(200));
+        times.take("destroy", || api.destroy(&cold).expect(200));
 
-        let warm = take(times, "warm create", || api.create("warm", "warm"));
+        let warm = times.take("warm create", || api.create("warm", "warm"));
         at_rest(&world);
-        take(times, "warm reset", || api.act(&warm, "reset").expect(200));
+        times.take("warm reset", || api.act(&warm, "reset").expect(200));
         api.destroy(&warm).expect(200);
         world.host().exec(&worker, "head -c 1048576 /dev/urandom >/data/progress.db");
         at_rest(&world);
-        worker = take(times, "kept reset", || api.act(&worker, "reset").expect(200));
+        worker = times.take("kept reset", || api.act(&worker, "reset").expect(200));
     }
     let row = |work, ours, theirs| {
         Row::new(work, times.median_ms(ours), " ms").beside(HUB, times.median_ms(theirs))
@@ -217,9 +202,9 @@ pub fn with_a_hundred() -> Vec<Row> {
 
 pub fn on_a_full_host() -> Vec<Row> {
     let world = world(&[]);
-    let (api, bare, times) = (&world.api, Bare::on(world.host()), &mut Times::default());
+    let (api, bare, mut times) = (&world.api, Bare::on(world.host()), Times::default());
     for number in 0..WARM_UP + ROUNDS {
-        take(times, "first creates", || api.create(&format!("early-{number}"), "lab"));
+        times.take("first creates", || api.create(&format!("early-{number}"), "lab"));
     }
     use_templates(&world, &[("class", &format!("warm: {CLASS}"))]);
     let arrival = timed_ms(|| at_once(CLASS, |number| api.create(&number.to_string(), "class"))).0;
@@ -240,10 +225,10 @@ pub fn on_a_full_host() -> Vec<Row> {
 
     api.destroy(&labs[0]).expect(200);
     for round in 0..WARM_UP + ROUNDS {
-        let made = take(times, "bare create", || bare.create(round));
-        take(times, "bare destroy", || bare.destroy(&made));
-        let lab = take(times, "create", || api.create("last", "lab"));
-        take(times, "destroy", || api.destroy(&lab).expect(200));
+        let made = times.take("bare create", || bare.create(round));
+        times.take("bare destroy", || bare.destroy(&made));
+        let lab = times.take("create", || api.create("last", "lab"));
+        times.take("destroy", || api.destroy(&lab).expect(200));
     }
     let row = |work, ours, floor| {
         Row::new(work, times.median_ms(ours), " ms").beside(DOCKER, times.median_ms(floor))

@@ -9,6 +9,7 @@ mod hub;
 mod labs;
 mod proxy;
 mod report;
+mod times;
 mod wrk;
 
 use report::Row;
@@ -26,21 +27,14 @@ const PARTS: [(&str, Part); 6] = [
 ];
 
 fn main() -> anyhow::Result<()> {
-    // Cargo adds `--bench`.
-    let asked: Vec<_> = std::env::args().skip(1).filter(|name| !name.starts_with('-')).collect();
-    let names = PARTS.map(|(name, _)| name);
-    let known = asked.iter().all(|name| names.contains(&name.as_str()));
-    anyhow::ensure!(known, "the parts are {}", names.join(", "));
-
+    let chosen = rootnode_tests::bench::chosen(PARTS.map(|(name, _)| name))?;
     let mut rows = Vec::new();
-    for (name, part) in PARTS {
-        if asked.is_empty() || asked.iter().any(|asked| asked == name) {
-            eprintln!("Running {name}");
-            rows.extend(part());
-        }
+    for ((name, part), _) in PARTS.into_iter().zip(chosen).filter(|(_, chosen)| *chosen) {
+        eprintln!("Running {name}");
+        rows.extend(part());
     }
     report::print(&rows);
-    if asked.is_empty() {
+    if !chosen.contains(&false) {
         let place = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/performance.svg");
         std::fs::write(place, chart::draw(&rows))?;
     }

@@ -54,12 +54,6 @@ pub fn rounded(figure: f64) -> String {
     format!("{figure:.2e}").parse().unwrap_or(figure).to_string()
 }
 
-pub fn median(figures: impl IntoIterator<Item = f64>) -> f64 {
-    let mut figures: Vec<_> = figures.into_iter().collect();
-    figures.sort_by(f64::total_cmp);
-    figures[figures.len() / 2]
-}
-
 pub fn print(rows: &[Row]) {
     println!("| Work | RootNode | Beside | Ratio | Target |\n|---|---|---|---|---|");
     for row in rows {

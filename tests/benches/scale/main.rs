@@ -15,11 +15,7 @@ use fleet::Fleet;
 const PARTS: [&str; 5] = ["idle", "routes", "commands", "agent", "cut-off"];
 
 fn main() -> anyhow::Result<()> {
-    // Cargo adds `--bench`.
-    let asked: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    anyhow::ensure!(asked.iter().all(|part| PARTS.contains(&&**part)), "the parts are {PARTS:?}");
-    let [idle, routes, commands, agent, cut_off] =
-        PARTS.map(|part| asked.is_empty() || asked.iter().any(|asked| asked == part));
+    let [idle, routes, commands, agent, cut_off] = rootnode_tests::bench::chosen(PARTS)?;
 
     if idle || routes || commands {
         let fleets = [Fleet::new(1)?, Fleet::new(10)?];

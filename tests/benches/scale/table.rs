@@ -54,10 +54,7 @@ impl Table {
         println!("| {work} | {first}, ms | {second}, ms | Ratio | Its job grows |");
         println!("|---|--:|--:|--:|---|");
         for Row { work, job, ms } in self.0 {
-            let [first, second] = ms.map(|mut ms| {
-                ms.sort_by(f64::total_cmp);
-                ms[(ms.len() - 1) / 2]
-            });
+            let [first, second] = ms.map(rootnode_tests::bench::median);
             let (call, ratio) = (call_of(&work), second / first);
             let [first, second] =
                 [first, second].map(|ms| format!("{ms:.*}", usize::from(ms < 100.0)));

@@ -10,12 +10,13 @@ use std::time::{Duration, Instant};
 
 use rootnode_proto::ports;
 use rootnode_tests::{
+    bench::median,
     proxy_world::{ANN, NameServer, Proxy, Squid, seal},
     usage,
 };
 
 use self::load::Load;
-use crate::report::{Row, median};
+use crate::report::Row;
 
 const ROUNDS: usize = 5;
 const OPENING: Duration = Duration::from_millis(1500);
