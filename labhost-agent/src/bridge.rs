@@ -24,7 +24,7 @@ const SETTINGS: [(&str, &str, &str); 2] = [
 pub async fn ensure(id: &LabId, subnet: Subnet) -> anyhow::Result<()> {
     let name = id.bridge_name();
     if if_nametoindex(name.as_str()).is_err() {
-        // Docker gives a bridge its address only when it makes the network, which may still exist.
+        // With its address, in case the network exists already and Docker will not set one.
         let address = subnet.gateway_with_prefix();
         let commands =
             format!("link add {name} up type bridge\naddress add {address} brd + dev {name}\n");

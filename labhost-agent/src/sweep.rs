@@ -7,7 +7,7 @@ use rootnode_proto::{LabId, labhost::Phase};
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    converge,
+    bridge, converge,
     docker::Found,
     host::Host,
     labs::{Goal, Record},
@@ -56,7 +56,8 @@ async fn sweep(host: &Arc<Host>) -> anyhow::Result<()> {
     host.recovered.get_or_init(|| ());
     host.labs.forget_old_tombstones().await;
     for id in leftovers {
-        converge::remove_objects(&host.docker, &id, Duration::ZERO, async {}).await?;
+        host.docker.remove_lab(&id, Duration::ZERO, None).await?;
+        bridge::delete(&id).await?;
     }
     Ok(())
 }

@@ -9,7 +9,6 @@ mod supervise;
 
 use std::{sync::Arc, time::Duration};
 
-pub use remove::remove_objects;
 use rootnode_proto::{LabId, code, labhost::Failure};
 pub use supervise::report_oom_kills;
 use tracing::{Instrument, Span};

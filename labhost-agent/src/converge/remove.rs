@@ -1,14 +1,12 @@
-//! Stopping and removing. The chain goes after the container, and the subnet is released last.
+//! Stopping and removing. The chain goes after the network, and the subnet is released last.
 
 use std::time::{Duration, SystemTime};
 
 use anyhow::anyhow;
-use rootnode_proto::LabId;
 
 use super::{FAILURE_DELAY, Lab, Next};
 use crate::{
     bridge,
-    docker::Docker,
     labs::{Record, Seen},
 };
 
@@ -71,7 +69,8 @@ impl Lab<'_> {
 
     async fn remove_everything(&self, grace: Duration) -> anyhow::Result<()> {
         let (host, id) = (self.host, self.id());
-        // A bridge that has no chain passes nothing, so the two may go in either order.
+        let network_id = host.labs.report(id).map(|report| report.network_id);
+        host.docker.remove_lab(id, grace, network_id.filter(|id| !id.is_empty())).await?;
         let leave = async {
             host.work.forget(id).await;
             let revision = host.roster.leave(id);
@@ -79,37 +78,10 @@ impl Lab<'_> {
             // Or the next lab in this subnet would inherit this one's allowlist.
             host.proxy.reached(revision).await
         };
-        remove_objects(&host.docker, id, grace, leave).await?.map_err(|cause| anyhow!(cause))?;
+        let (deleted, left) = tokio::join!(bridge::delete(id), leave);
+        deleted.and(left.map_err(|cause| anyhow!(cause)))?;
         host.labs
             .see(&self.record, |seen| *seen = Seen { settled: seen.settled, ..Seen::default() });
         Ok(())
     }
-}
-
-/// Removes a lab's container, and then its network and bridge while `meanwhile` runs.
-pub async fn remove_objects<T>(
-    docker: &Docker,
-    id: &LabId,
-    grace: Duration,
-    meanwhile: impl Future<Output = T>,
-) -> anyhow::Result<T> {
-    let container = async {
-        let Some(container) = docker.container(id).await? else { return Ok(()) };
-        if container.running && !grace.is_zero() {
-            docker.stop(&container.id, grace).await?;
-        }
-        docker.remove(&container.id).await
-    };
-    // Docker reads all its networks to find one.
-    let (container, network_id) = tokio::join!(container, docker.network_id(id));
-    container?;
-    let network = async {
-        match network_id? {
-            Some(network_id) => docker.remove_network(&network_id).await,
-            None => Ok(()),
-        }
-    };
-    let (network, bridge, outcome) = tokio::join!(network, bridge::delete(id), meanwhile);
-    network?;
-    bridge.map(|()| outcome)
 }

@@ -190,6 +190,31 @@ impl Docker {
         self.call("describe itself", |docker| async move { docker.info().await }).await
     }
 
+    /// Removes a lab's container and then its network. To find a network by name Docker reads them
+    /// all, so `network_id` is tried first.
+    pub async fn remove_lab(
+        &self,
+        id: &LabId,
+        grace: Duration,
+        network_id: Option<String>,
+    ) -> Result<()> {
+        if let Some(container) = self.container(id).await? {
+            if container.running && !grace.is_zero() {
+                self.stop(&container.id, grace).await?;
+            }
+            self.remove(&container.id).await?;
+        }
+        if let Some(network_id) = network_id
+            && self.remove_network(&network_id).await?
+        {
+            return Ok(());
+        }
+        if let Some(network_id) = self.network_id(id).await? {
+            self.remove_network(&network_id).await?;
+        }
+        Ok(())
+    }
+
     fn labels(&self, id: &LabId, subnet: Subnet) -> HashMap<String, String> {
         HashMap::from([
             (INSTALLATION_LABEL.into(), self.installation.clone()),

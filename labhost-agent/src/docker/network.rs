@@ -47,10 +47,11 @@ impl Docker {
         }
     }
 
-    pub async fn remove_network(&self, network_id: &str) -> Result<()> {
+    /// False if there was none.
+    pub(super) async fn remove_network(&self, network_id: &str) -> Result<bool> {
         let remove = self.call("remove the lab's network", |docker| async move {
             docker.remove_network(network_id).await
         });
-        found(remove.await).map(drop)
+        Ok(found(remove.await)?.is_some())
     }
 }

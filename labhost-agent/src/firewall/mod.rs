@@ -79,7 +79,10 @@ async fn follow(
             }
             Table::Holds(held) => match batch::change(&held, members) {
                 Some(change) => {
-                    load(&mut monitor, &change, members).await.unwrap_or(Table::Unknown)
+                    load(&mut monitor, &change, members).await.unwrap_or_else(|error| {
+                        tracing::warn!("the whole table will be written again: {error:#}");
+                        Table::Unknown
+                    })
                 }
                 None => Table::Holds(members.clone()),
             },
@@ -112,5 +115,7 @@ async fn load(monitor: &mut Monitor, batch: &Batch, members: &Members) -> anyhow
     let loaded = nft::load(batch).await;
     // Counted after a failure too, since the batch may have gone in all the same.
     let seen = monitor.batches()?;
-    loaded.map(|()| Table::Holds(members.clone()).after(1, seen))
+    loaded?;
+    anyhow::ensure!(seen != Some(0), "nft succeeded, but the kernel's table did not change");
+    Ok(Table::Holds(members.clone()).after(1, seen))
 }
