@@ -134,7 +134,10 @@ fn a_flood_of_reports_notices_and_refusals_is_paced_and_touches_no_other_lab() {
     scene.liar.tell("Watch", flood(message));
     until("the orphans' limit", || scene.count("orphans"), |count| *count >= 2000);
     scene.assert_no_harm();
-    assert_eq!((scene.count("orphans"), scene.count("egress_refusals")), (2000, 200));
+    // Each message removes one orphan, the victim's id, and then brings it back.
+    let orphans = scene.count("orphans");
+    assert!((1999..=2000).contains(&orphans), "{orphans} orphans");
+    assert_eq!(scene.count("egress_refusals"), 200);
     let rationed = "environment_events WHERE event_type IN ('degraded', 'recovered', 'oom_kill')";
     assert_eq!(scene.count(rationed), 100);
     // The allowance, and what HTTP/2's window and the sockets hold.
