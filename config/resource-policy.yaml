@@ -6,7 +6,7 @@ default_template: k8s
 templates:
   k8s:
     image: rootnode-academy:1.4.0
-    privileged: true # k3s needs it. A privileged lab can break out to its host VM.
+    nested: true # every capability, in a user namespace; only hosts that remap users run it
     hostname: k8s-lab
     cpus: 2
     memory_mb: 4096
@@ -44,3 +44,11 @@ templates:
     files:
       /etc/rootnode/resolv.conf: |
         nameserver ${GATEWAY_ADDRESS}
+      # k3s reads this from 1.32 on. The disk that its kubelet sees is the host's, which the agent
+      # looks after, so a classmate's files are no reason to evict pods or delete images.
+      /var/lib/rancher/k3s/agent/etc/kubelet.conf.d/50-rootnode.conf: |
+        apiVersion: kubelet.config.k8s.io/v1beta1
+        kind: KubeletConfiguration
+        featureGates: { KubeletInUserNamespace: true }
+        evictionHard: { nodefs.available: 0%, imagefs.available: 0% }
+        imageGCHighThresholdPercent: 100

@@ -23,6 +23,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         .bytes("TunnelResponse.data")
         .message_attribute("LabSpec", stored)
         .message_attribute("Failure", stored)
+        // Warm labs are matched by their stored spec, so an unused key must not change it.
+        .field_attribute("LabSpec.nested", "#[serde(skip_serializing_if = \"std::ops::Not::not\")]")
         .compile_fds(descriptors)?;
     Ok(())
 }

@@ -6,10 +6,10 @@
 need shellcheck:shellcheck dnsmasq:dnsmasq-base docker-registry:docker-registry squid:squid \
   mkfs.btrfs:btrfs-progs iptables:iptables openssl:openssl jq:jq chromium:chromium \
   '/usr/lib/python3*/ensurepip:python3-venv'
-need dpkg-shlibdeps:dpkg-dev systemd-analyze:systemd docker-compose:docker-compose man:man-db \
-  mkfs.ext4:e2fsprogs
+need dpkg-shlibdeps:dpkg-dev docker-compose:docker-compose mkfs.ext4:e2fsprogs pgbouncer:pgbouncer
 
-tools=$(realpath -m "${CARGO_TARGET_DIR:-target}/tools")
+target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+tools=$target/tools
 
 # need_unpackaged PROGRAM installs one that Debian lacks, if it is missing: from conda-forge where
 # there is a micromamba, and otherwise by calling `fetch_PROGRAM DIR`, which fills DIR/bin.
@@ -34,6 +34,11 @@ fetch_grpcurl() {
 fetch_ttyd() {
   curl -fsSL -o "$1/bin/ttyd" "https://github.com/tsl0922/ttyd/releases/download/1.7.7/ttyd.$(uname -m)"
   chmod +x "$1/bin/ttyd"
+}
+
+fetch_micromamba() {
+  need bzip2:bzip2
+  curl -fsSL https://micro.mamba.pm/api/micromamba/linux-64/latest | tar -xj -C "$1" bin/micromamba
 }
 
 need_unpackaged grpcurl
@@ -65,6 +70,19 @@ need_from_pypi() {
 }
 
 need_from_pypi schemathesis schemathesis==4.32.5
+
+# Leaves the last release in target/released: its sources, with its programs in target/debug there.
+need_release() {
+  local commit=75bee57 dir=$target/released
+  [ "$(cat "$dir/commit" 2>/dev/null)" != $commit ] || return 0
+  echo "Building $commit into $dir" >&2
+  rm -rf "$dir" && mkdir -p "$dir"
+  git archive $commit | tar -x -C "$dir"
+  cargo build --locked --manifest-path "$dir/Cargo.toml" --target-dir "$dir/target" \
+    --workspace --exclude rootnode-tests --bins
+  rm -r "$dir"/target/debug/{build,deps,incremental}
+  echo $commit >"$dir/commit"
+}
 
 # Cargo builds as you. What it then runs makes namespaces, and needs root.
 cargo_as_root() {

@@ -5,6 +5,8 @@ COPY . .
 RUN cargo build --release --locked -p platform-server -p rootnode-certs
 
 FROM debian:bookworm-slim
+# To verify a database elsewhere.
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 # A new volume takes its owner from the directory that it covers.
 RUN useradd --uid 10001 --user-group rootnode \
  && install -d -m 700 -o rootnode -g rootnode /pki /gateway /var/lib/rootnode

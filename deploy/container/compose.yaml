@@ -6,6 +6,7 @@ x-rootnode: &rootnode
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
 
+# PostgreSQL has no TLS here, since only this file's own network reaches it.
 services:
   postgres:
     image: postgres:17
@@ -24,7 +25,7 @@ services:
     depends_on:
       postgres: { condition: service_healthy }
     environment:
-      DATABASE_URL: postgres://rootnode:${DATABASE_PASSWORD:?set DATABASE_PASSWORD in .env}@postgres/rootnode
+      DATABASE_URL: postgres://rootnode:${DATABASE_PASSWORD:?set DATABASE_PASSWORD in .env}@postgres/rootnode?sslmode=disable
       ROOTNODE_KEY: ${ROOTNODE_KEY:?set ROOTNODE_KEY in .env}
       ROOTNODE_GATEWAY_URL: ${ROOTNODE_GATEWAY_URL:?set ROOTNODE_GATEWAY_URL in .env}
       ROOTNODE_LISTEN: 0.0.0.0:7080
@@ -37,7 +38,7 @@ services:
     depends_on:
       postgres: { condition: service_healthy }
     environment:
-      ROOTNODE_GATEWAY_DATABASE_URL: postgres://rootnode_gateway:${GATEWAY_PASSWORD:?set GATEWAY_PASSWORD in .env}@postgres/rootnode
+      ROOTNODE_GATEWAY_DATABASE_URL: postgres://rootnode_gateway:${GATEWAY_PASSWORD:?set GATEWAY_PASSWORD in .env}@postgres/rootnode?sslmode=disable
       ROOTNODE_GATEWAY_URL: ${ROOTNODE_GATEWAY_URL:?set ROOTNODE_GATEWAY_URL in .env}
       ROOTNODE_GATEWAY_LISTEN: 0.0.0.0:7081
       ROOTNODE_PKI_DIR: /gateway

@@ -10,17 +10,19 @@ use std::{
 
 use anyhow::Context;
 use rootnode_proto::labhost::HostInfo;
-use tokio::sync::Semaphore;
 
 use crate::{
+    bandwidth::Bandwidth,
     converge,
     docker::Docker,
     egress, firewall,
     labs::Labs,
+    oom::{self, OomWatch},
     outbox::Outbox,
     roster::{Follower, Roster},
     settings::Settings,
-    storage::{self, Disk},
+    slots::{self, StartSlots},
+    storage::{self, Disks},
     sweep,
     work::Staging,
 };
@@ -32,15 +34,16 @@ pub struct Host {
     pub settings: Settings,
     pub labs: Labs,
     pub docker: Docker,
-    pub disk: Disk,
+    pub disks: Disks,
+    pub bandwidth: Bandwidth,
+    pub oom: OomWatch,
     pub roster: Roster,
     pub firewall: Follower,
     pub proxy: Follower,
     pub outbox: Outbox,
     pub work: Staging,
     pub pulls: crate::images::Pulls,
-    /// Fair, so labs start in the order they came.
-    pub start_slots: Semaphore,
+    pub start_slots: StartSlots,
     /// Set once Docker's listing has been merged into the ledger. Until then the agent may not
     /// know all its labs, so it lists none and accepts none.
     pub recovered: OnceLock<()>,
@@ -58,7 +61,9 @@ impl Host {
         let host = Arc::new(Self {
             labs: Labs::open(&settings.state_dir, settings.subnet_pool)?,
             docker: Docker::new(&settings),
-            disk: Disk::new(settings.min_free_disk_mb),
+            disks: Disks::new(&settings),
+            bandwidth: Bandwidth::set_up(settings.uplink_mbit).await,
+            oom: OomWatch::default(),
             roster: Roster::default(),
             firewall: Follower::default(),
             proxy: Follower::default(),
@@ -66,7 +71,7 @@ impl Host {
             work: Staging::new(&settings.state_dir),
             pulls: Default::default(),
             offer: offer(&settings)?,
-            start_slots: Semaphore::new(settings.start_slots()),
+            start_slots: StartSlots::new(slots::Limits::new(settings.max_starting)),
             recovered: OnceLock::new(),
             _only_agent: only_agent,
             settings,
@@ -85,20 +90,21 @@ impl Host {
         tokio::spawn(firewall::run(host.clone()));
         tokio::spawn(egress::run(host.clone()));
         tokio::spawn(sweep::run(host.clone()));
-        tokio::spawn(converge::report_oom_kills(host.clone()));
+        tokio::spawn(oom::report_kills(host.clone()));
         let sampler = host.clone();
-        tokio::spawn(async move { sampler.disk.sample(&sampler.docker).await });
+        tokio::spawn(async move { sampler.disks.sample(&sampler.docker).await });
         Ok(host)
     }
 
     pub fn info(&self) -> HostInfo {
         let problem = (self.docker.problem())
             .or_else(|| self.firewall.problem().map(|cause| format!("no firewall: {cause}")))
-            .or_else(|| self.disk.problem());
+            .or_else(|| self.disks.problem());
         HostInfo {
             problem: problem.unwrap_or_default(),
             docker_answers: self.docker.problem().is_none(),
-            free_disk_mb: self.disk.free_gb().saturating_mul(1024),
+            free_disk_mb: self.disks.free_gb().saturating_mul(1024),
+            remaps_users: self.docker.last_engine().is_some_and(|engine| engine.remap.is_some()),
             ..self.offer.clone()
         }
     }
@@ -106,6 +112,7 @@ impl Host {
 
 pub fn offer(settings: &Settings) -> anyhow::Result<HostInfo> {
     let memory = storage::memory_figure("MemTotal:").context("reading /proc/meminfo")?;
+    let slots = slots::Limits::new(settings.max_starting);
     Ok(HostInfo {
         host_id: settings.host_id.to_string(),
         installation: settings.installation.clone(),
@@ -113,7 +120,8 @@ pub fn offer(settings: &Settings) -> anyhow::Result<HostInfo> {
         memory_mb: (memory >> 20).saturating_sub(HOST_MEMORY_MB).try_into()?,
         milli_cpus: (std::thread::available_parallelism()?.get() * 1000).try_into()?,
         subnets: settings.subnet_pool.size(),
-        start_slots: settings.start_slots().try_into()?,
+        start_slots: slots.labs.try_into()?,
+        cluster_start_slots: slots.clusters.try_into()?,
         ..HostInfo::default()
     })
 }

@@ -1,7 +1,9 @@
 //! The lab host's agent. It is told each lab's wanted state over gRPC (`grpc`), makes that durable
 //! (`labs`), and converges on it (`converge`) with Docker, the firewall and the proxy.
 
+mod bandwidth;
 mod bridge;
+mod cgroup;
 mod converge;
 mod docker;
 mod doctor;
@@ -14,13 +16,18 @@ mod images;
 mod install;
 mod labs;
 mod metrics;
+mod namespace;
+mod oom;
 mod outbox;
 mod program;
+mod remap;
 mod roster;
 mod settings;
+mod slots;
 mod storage;
 mod subnet;
 mod sweep;
+mod tree;
 mod work;
 
 use std::process::ExitCode;

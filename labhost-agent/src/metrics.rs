@@ -26,7 +26,7 @@ impl Monitored for Metrics {
         let count = |phase| labs.iter().filter(|lab| lab.phase() == phase).count() as f64;
         let counts = phases.map(|(name, phase)| ([name], count(phase)));
         scrape.gauges("agent_labs", "Labs on this host", ["phase"], counts);
-        let free = self.0.start_slots.available_permits() as i64;
+        let free = self.0.start_slots.free() as i64;
         scrape.gauge("agent_free_start_slots", "How many more labs may boot at once", free);
         scrape.certificates([("host", self.0.settings.tls_files().expiry().ok())]);
     }

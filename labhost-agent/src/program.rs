@@ -1,4 +1,4 @@
-//! Runs `nft` and `ip`.
+//! Runs `nft`, `ip`, `tc` and `iptables-legacy`.
 
 use std::{process::Stdio, time::Duration};
 
@@ -17,6 +17,9 @@ pub const NFT: Program =
 /// It waits its turn for a lock that every change to a link on the host takes.
 pub const IP: Program =
     Program { name: "ip", package: "iproute2", deadline: Duration::from_secs(60) };
+pub const TC: Program = Program { name: "tc", ..IP };
+pub const IPTABLES_LEGACY: Program =
+    Program { name: "iptables-legacy", package: "iptables", ..NFT };
 
 impl Program {
     /// Its output, or the first line of its complaint.

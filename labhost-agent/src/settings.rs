@@ -39,12 +39,21 @@ pub struct Settings {
     /// The control socket of this host's egress-proxy.
     #[arg(long, env = "ROOTNODE_PROXY_SOCKET", default_value = "/run/rootnode-proxy/control.sock")]
     pub proxy_socket: PathBuf,
-    /// How many labs may boot at once; the rest queue in order [default: 4 for each core]
+    /// How many labs may boot at once; the rest queue in order [default: 4 for each core, of which 1
+    /// may be nested or privileged]
     #[arg(long, env = "ROOTNODE_MAX_STARTING")]
     pub max_starting: Option<NonZeroU16>,
-    /// With less free disk than this, no lab starts and labs that keep growing are stopped.
-    #[arg(long, env = "ROOTNODE_MIN_FREE_DISK_MB", default_value = "1024")]
-    pub min_free_disk_mb: u32,
+    /// With less free disk than this, no lab starts and labs that keep growing are stopped
+    /// [default: 1024, and no lab starts with under 6% free]
+    #[arg(long, env = "ROOTNODE_MIN_FREE_DISK_MB")]
+    pub min_free_disk_mb: Option<u32>,
+    /// How many entries of the host's connection-tracking table one lab may hold.
+    #[arg(long, env = "ROOTNODE_MAX_TRACKED_CONNECTIONS", default_value = "5000")]
+    #[arg(value_parser = clap::value_parser!(u32).range(100..=1_000_000))]
+    pub max_tracked_connections: u32,
+    /// The speed of this host's way out, in Mbit/s, which labs share equally. 0 for no sharing.
+    #[arg(long, env = "ROOTNODE_UPLINK_MBIT", default_value = "1000")]
+    pub uplink_mbit: u32,
 }
 
 impl Settings {
@@ -54,11 +63,6 @@ impl Settings {
 
     pub fn tls_files(&self) -> tls::Files {
         tls::Files::in_dir(&self.pki_dir, &self.role())
-    }
-
-    pub fn start_slots(&self) -> usize {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        self.max_starting.map_or(4 * cores, |slots| slots.get().into())
     }
 }
 

@@ -115,6 +115,10 @@ pub struct Host {
     pub waiting: i64,
     #[serde(skip)]
     pub start_slots: i64,
+    #[serde(skip)]
+    pub cluster_start_slots: i64,
+    /// Its Docker gives containers a user namespace, so it can run nested labs.
+    pub remaps_users: bool,
     /// How often the agent found its firewall table changed, and put it back.
     pub firewall_repairs: i64,
     last_firewall_repair_at: Option<DateTime<Utc>>,
@@ -128,6 +132,20 @@ impl Host {
             Some(problem) => Some(problem),
             None => (!self.reachable).then_some("not heard from"),
         }
+    }
+
+    /// Why it cannot take this lab, whatever room it has.
+    fn obstacle_to(&self, spec: &LabSpec) -> Option<&str> {
+        let unfit = spec.nested && !self.remaps_users;
+        self.obstacle().or(unfit.then_some(
+            "a nested lab needs a host that remaps users, and the doctor prints the steps",
+        ))
+    }
+
+    /// How many labs like this one it boots at once.
+    fn start_slots_for(&self, spec: &LabSpec) -> i64 {
+        let limited = spec.runs_cluster() && self.cluster_start_slots > 0;
+        if limited { self.cluster_start_slots } else { self.start_slots }
     }
 
     pub fn free(&self) -> Room {
@@ -146,8 +164,8 @@ pub enum Refusal {
     Full(String),
 }
 
-fn usable(hosts: &[Host]) -> impl Iterator<Item = &Host> + Clone {
-    hosts.iter().filter(|host| host.obstacle().is_none())
+fn usable<'a>(hosts: &'a [Host], spec: &LabSpec) -> impl Iterator<Item = &'a Host> {
+    hosts.iter().filter(|host| host.obstacle_to(spec).is_none())
 }
 
 /// A host that has the image comes first, then one whose disk has room for the lab to reach its limit.
@@ -158,12 +176,12 @@ fn best<'a>(hosts: impl Iterator<Item = &'a Host>, spec: &LabSpec) -> Option<&'a
     })
 }
 
-/// Fails unless some host could take a lab if it had room.
-pub fn any_usable(hosts: &[Host]) -> Result<(), Refusal> {
-    if usable(hosts).next().is_some() {
+/// Fails unless some host could take this lab if it had room.
+pub fn any_usable(hosts: &[Host], spec: &LabSpec) -> Result<(), Refusal> {
+    if usable(hosts, spec).next().is_some() {
         return Ok(());
     }
-    let reason = |host: &Host| Some(format!("{}: {}", host.lab_host_id, host.obstacle()?));
+    let reason = |host: &Host| Some(format!("{}: {}", host.lab_host_id, host.obstacle_to(spec)?));
     let reasons: Vec<_> = hosts.iter().filter_map(reason).take(HOSTS_NAMED).collect();
     Err(Refusal::NoHost(if hosts.is_empty() {
         "lab_hosts is empty".into()
@@ -175,32 +193,34 @@ pub fn any_usable(hosts: &[Host]) -> Result<(), Refusal> {
 /// For a student. Where the host's free room is too little, its warm labs make up the rest.
 pub fn for_student<'a>(hosts: &'a [Host], spec: &LabSpec) -> Result<&'a Host, Refusal> {
     let need = Room::of(spec);
-    any_usable(hosts)?;
+    any_usable(hosts, spec)?;
     let lacks = |host: &Host| (host.free() + host.warm).lacks(need);
-    let free = best(usable(hosts).filter(|host| host.free().lacks(need).is_none()), spec);
-    free.or_else(|| best(usable(hosts).filter(|host| lacks(host).is_none()), spec)).ok_or_else(
-        || {
+    let free = best(usable(hosts, spec).filter(|host| host.free().lacks(need).is_none()), spec);
+    free.or_else(|| best(usable(hosts, spec).filter(|host| lacks(host).is_none()), spec))
+        .ok_or_else(|| {
             let reason =
                 |host: &Host| Some(format!("{} is out of {}", host.lab_host_id, lacks(host)?));
-            let reasons: Vec<_> = usable(hosts).filter_map(reason).take(HOSTS_NAMED).collect();
+            let reasons: Vec<_> =
+                usable(hosts, spec).filter_map(reason).take(HOSTS_NAMED).collect();
             Refusal::Full(reasons.join("; "))
-        },
-    )
+        })
 }
 
 /// For a pool, which leaves half of a host's start slots to students and waits for nobody's room.
 pub fn for_pool<'a>(hosts: &'a [Host], spec: &LabSpec) -> Option<&'a Host> {
     let need = Room::of(spec);
-    let idle = usable(hosts).filter(|host| host.starting < (host.start_slots + 1) / 2);
+    let idle =
+        usable(hosts, spec).filter(|host| host.starting < (host.start_slots_for(spec) + 1) / 2);
     // Where some host has the image, one that cannot get it would only make the pool back off.
-    let anywhere = usable(hosts).any(|host| host.images.contains(&spec.image));
+    let anywhere = usable(hosts, spec).any(|host| host.images.contains(&spec.image));
     let able = idle.filter(|host| !anywhere || host.images.contains(&spec.image));
     best(able.filter(|host| host.free().lacks(need).is_none() && host.admits(need)), spec)
 }
 
-/// How many more students' labs of this size fit.
-pub fn room_for(hosts: &[Host], need: Room) -> i64 {
-    usable(hosts).map(|host| (host.free() + host.warm).times(need)).sum()
+/// How many more students' labs like this one fit.
+pub fn room_for(hosts: &[Host], spec: &LabSpec) -> i64 {
+    let need = Room::of(spec);
+    usable(hosts, spec).map(|host| (host.free() + host.warm).times(need)).sum()
 }
 
 #[cfg(test)]
@@ -261,6 +281,26 @@ mod tests {
         assert_eq!(chosen, ["image", "disk", "memory"]);
     }
 
+    #[test]
+    fn a_nested_lab_goes_only_to_a_host_that_remaps_users() {
+        let nested = LabSpec { nested: true, ..spec(100) };
+        let idle = |id, memory| Host { start_slots: 8, ..host(id, room(memory, 9), room(0, 0)) };
+        let hosts = [idle("large", 900), Host { remaps_users: true, ..idle("remapped", 200) }];
+        assert_eq!(for_student(&hosts, &nested).unwrap().lab_host_id, "remapped");
+        assert_eq!(for_pool(&hosts, &nested).unwrap().lab_host_id, "remapped");
+        assert_eq!((room_for(&hosts, &nested), room_for(&hosts, &spec(100))), (2, 11));
+        let refusal = for_student(&hosts[..1], &nested).err();
+        assert!(matches!(refusal, Some(Refusal::NoHost(why)) if why.contains("remaps users")));
+    }
+
+    #[test]
+    fn a_pool_of_clusters_leaves_students_half_of_the_slots_for_clusters() {
+        let busy = host("busy", room(900, 9), room(0, 0));
+        let hosts = [Host { starting: 1, start_slots: 8, cluster_start_slots: 2, ..busy }];
+        assert!(for_pool(&hosts, &spec(100)).is_some());
+        assert!(for_pool(&hosts, &LabSpec { privileged: true, ..spec(100) }).is_none());
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(8), ..Default::default() })]
 
@@ -271,7 +311,7 @@ mod tests {
             let new = |(id, (memory, labs)): (usize, _)| host(&id.to_string(), room(memory, labs), Room::default());
             let mut hosts: Vec<_> = sizes.into_iter().enumerate().map(new).collect();
             let (need, mut placed) = (room(memory, 1), 0);
-            let promised = room_for(&hosts, need);
+            let promised = room_for(&hosts, &spec(memory));
             while let Ok(chosen) = for_student(&hosts, &spec(memory)) {
                 let index: usize = chosen.lab_host_id.parse().unwrap();
                 hosts[index].reserved = hosts[index].reserved + need;

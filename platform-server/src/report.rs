@@ -10,6 +10,7 @@ use rootnode_proto::{
     LabId, egress,
     labhost::{self, NoticeKind, Phase},
 };
+use serde_json::json;
 
 use crate::placement::Room;
 
@@ -99,19 +100,25 @@ impl TryFrom<labhost::LabReport> for Report {
 
 pub enum Notice {
     FirewallRepaired,
-    Event { lab_id: LabId, event: &'static str, detail: String },
+    Event { lab_id: LabId, event: &'static str, detail: serde_json::Value },
 }
 
 impl Notice {
     pub fn new(raw: labhost::Notice) -> Option<Self> {
-        let event = match raw.kind() {
+        let (event, limit) = match raw.kind() {
             NoticeKind::Unspecified => return None,
             NoticeKind::FirewallRepaired => return Some(Self::FirewallRepaired),
-            NoticeKind::OomKill => "oom_kill",
-            NoticeKind::StorageWarning => "storage_warning",
+            NoticeKind::OomKill => ("oom_kill", Some("lab")),
+            NoticeKind::PodOomKill => ("oom_kill", Some("pod")),
+            NoticeKind::HostOomKill => ("oom_kill", Some("host")),
+            NoticeKind::StorageWarning => ("storage_warning", None),
         };
-        let detail = clean(&raw.detail, MAX_LINE);
-        Some(Self::Event { lab_id: raw.lab_id.try_into().ok()?, event, detail })
+        let lab_id: LabId = raw.lab_id.try_into().ok()?;
+        let mut detail = json!({ "lab_id": lab_id, "reason": clean(&raw.detail, MAX_LINE) });
+        if let Some(limit) = limit {
+            detail["limit"] = limit.into();
+        }
+        Some(Self::Event { lab_id, event, detail })
     }
 }
 

@@ -6,6 +6,8 @@ pub const IMAGE_UNAVAILABLE: &str = "IMAGE_UNAVAILABLE";
 pub const NO_SUBNET: &str = "NO_SUBNET";
 /// The lab's firewall chain could not be installed, so the lab was not started.
 pub const FIREWALL_UNAVAILABLE: &str = "FIREWALL_UNAVAILABLE";
+/// The lab is nested and its host does not remap users, so the lab was not started.
+pub const USERNS_UNAVAILABLE: &str = "USERNS_UNAVAILABLE";
 /// Docker refused to make or start the lab.
 pub const START_FAILED: &str = "START_FAILED";
 /// The lab was not ready within `startup_budget`.

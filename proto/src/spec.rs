@@ -44,6 +44,8 @@ impl LabSpec {
             && only(&self.image, "._-/:@")
             && !self.image.contains("..");
         require(image, "image", "must be an image reference such as rootnode-academy:1.4.0")?;
+        let both = self.nested && self.privileged;
+        require(!both, "privileged", "undoes what `nested` is for: keep one of the two")?;
         let caps = self.cap_add.iter().all(|cap| !cap.is_empty() && only(cap, "_"));
         require(caps, "cap_add", "must list capability names such as NET_ADMIN")?;
         require(only(&self.runtime, "._-"), "runtime", "must be the name of a Docker runtime")?;
@@ -102,6 +104,11 @@ impl LabSpec {
             }
         }
         Ok(())
+    }
+
+    /// Whether the lab may run containers and Kubernetes of its own.
+    pub fn runs_cluster(&self) -> bool {
+        self.nested || self.privileged
     }
 
     pub fn startup_budget(&self) -> Duration {

@@ -186,7 +186,7 @@ fn the_shipped_template_gives_k3s_its_resolver_and_no_proxy_list() {
     let world = World::new(&[]);
     let shipped = include_str!("../../config/resource-policy.yaml")
         .replace("rootnode-academy:1.4.0", image::NAME)
-        .replace("privileged: true", "privileged: false")
+        .replace("nested: true", "nested: false")
         .replace("cpus: 2", "cpus: 1")
         .replace("[k3s, kubectl,", "[echo, kubectl,");
     world.apply_policy(&shipped);

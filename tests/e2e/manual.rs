@@ -1,21 +1,10 @@
 //! Runs what `docs/` tells an operator to paste.
 
-use std::{fs, path::Path};
-
+pub use rootnode_tests::manual::blocks;
 use rootnode_tests::{
     command::command,
     world::{KEY, World},
 };
-
-/// The code blocks in one language, of one section of a page.
-pub fn blocks(page: &str, heading: &str, language: &str) -> Vec<String> {
-    let page = fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs").join(page))
-        .unwrap();
-    let section =
-        page.split_once(&format!("## {heading}\n")).unwrap().1.split("\n## ").next().unwrap();
-    let fence = format!("```{language}\n");
-    section.split(&fence).skip(1).map(|block| block.split("```").next().unwrap().into()).collect()
-}
 
 /// Runs a script on the platform, with the variables that `deploy/dev.sh` writes to `env`.
 pub fn as_operator(world: &World, script: &str) -> anyhow::Result<String> {

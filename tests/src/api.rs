@@ -9,7 +9,10 @@ use std::{
 use serde_json::{Value, json};
 use ureq::http::{HeaderMap, Request};
 
-use crate::{wait::until, world::Network};
+use crate::{
+    wait::{slowed, until},
+    world::Network,
+};
 
 #[derive(Clone)]
 pub struct Api {
@@ -88,7 +91,7 @@ impl Api {
             .proxy(None)
             .max_redirects(0)
             .http_status_as_error(false)
-            .timeout_global(Some(Duration::from_secs(240)));
+            .timeout_global(Some(slowed(Duration::from_secs(240))));
         let headers = vec![("X-Provisioner-Key".into(), key.into())];
         Self { url: url.into(), headers, network, http: config.build().into() }
     }

@@ -4,6 +4,7 @@ pub mod api;
 pub mod bench;
 pub mod command;
 pub mod image;
+pub mod manual;
 pub mod postgres;
 pub mod proxy_world;
 pub mod usage;

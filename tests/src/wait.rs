@@ -3,20 +3,32 @@
 use std::{
     fmt::Debug,
     io,
+    sync::atomic::{AtomicU32, Ordering},
     time::{Duration, Instant},
 };
 
 /// Only ends a test that is going to fail, so it is far above any real wait.
 pub const PATIENCE: Duration = Duration::from_secs(90);
 
+static SLOWDOWN: AtomicU32 = AtomicU32::new(1);
+
+/// For a world whose machines are this many times slower.
+pub fn slow_down(times: u32) {
+    SLOWDOWN.store(times, Ordering::Relaxed);
+}
+
+pub fn slowed(limit: Duration) -> Duration {
+    limit * SLOWDOWN.load(Ordering::Relaxed)
+}
+
 pub fn poll<T, E>(mut attempt: impl FnMut() -> Result<T, E>) -> Result<T, E> {
     let began = Instant::now();
     loop {
         match attempt() {
-            Err(_) if began.elapsed() < PATIENCE => {
+            Err(_) if began.elapsed() < slowed(PATIENCE) => {
                 std::thread::sleep(
                     (began.elapsed() / 10)
-                        .clamp(Duration::from_millis(10), Duration::from_millis(250)),
+                        .clamp(Duration::from_millis(10), slowed(Duration::from_millis(250))),
                 );
             }
             outcome => return outcome,

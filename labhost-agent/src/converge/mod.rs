@@ -3,6 +3,8 @@
 //! Every step looks at what is there before it acts, so a restart at any point just goes on. A
 //! newer generation interrupts waiting, but never a Docker call.
 
+mod confine;
+mod launch;
 mod remove;
 mod start;
 mod supervise;
@@ -10,13 +12,14 @@ mod supervise;
 use std::{sync::Arc, time::Duration};
 
 use rootnode_proto::{LabId, code, labhost::Failure};
-pub use supervise::report_oom_kills;
+use tokio::sync::Mutex;
 use tracing::{Instrument, Span};
 
 use crate::{
     docker::{Container, Exit},
     host::Host,
     labs::{Goal, Record, Signals},
+    storage::Budget,
 };
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
@@ -24,6 +27,8 @@ const LONGEST_RETRY: Duration = Duration::from_secs(5);
 /// How much of a failed lab's log goes into its error.
 const TAIL_LINES: u32 = 20;
 const TAIL_BYTES: usize = 2048;
+/// How long to leave Docker alone after it failed to answer.
+const DOCKER_RETRY: Duration = Duration::from_millis(250);
 /// A failure is reported this late at most, however slow Docker is to explain or tidy it.
 const FAILURE_DELAY: Duration = Duration::from_secs(5);
 
@@ -32,6 +37,8 @@ struct Lab<'a> {
     host: &'a Host,
     record: Record,
     signals: &'a Signals,
+    /// From the container's start on, through every generation that leaves it running.
+    budget: &'a Mutex<Option<Budget>>,
 }
 
 enum Next {
@@ -53,9 +60,9 @@ pub fn spawn(host: &Arc<Host>, id: LabId) {
 
 async fn run(host: Arc<Host>, id: LabId) {
     let Some(signals) = host.labs.signals(&id) else { return };
-    let mut retry = FIRST_RETRY;
+    let (mut retry, budget) = (FIRST_RETRY, Mutex::default());
     while let Some(record) = host.labs.record(&id).filter(|record| record.removed_at.is_none()) {
-        let lab = Lab { host: &host, record, signals: &signals };
+        let lab = Lab { host: &host, record, signals: &signals, budget: &budget };
         // A lab that is ready has served its request, and what befalls it later is no part of that.
         let request = lab.record.request_id().filter(|_| !lab.record.is_ready());
         let span =
@@ -90,6 +97,10 @@ impl Lab<'_> {
             },
             Next::Fail(failure) => {
                 tracing::warn!(code = failure.code, detail = ?failure.detail, "the lab failed");
+                if failure.code == code::STORAGE_LIMIT_EXCEEDED {
+                    // Before the ledger, whose disk the lab is filling. Tidying repeats it.
+                    let _ = self.stop_container(Duration::ZERO).await;
+                }
                 self.host.labs.amend(record, |record| record.failure = Some(failure)).await?;
             }
         }

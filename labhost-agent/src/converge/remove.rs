@@ -8,12 +8,16 @@ use super::{FAILURE_DELAY, Lab, Next};
 use crate::{
     bridge,
     labs::{Record, Seen},
+    storage,
 };
 
 impl Lab<'_> {
     pub(super) async fn stop(&self) -> anyhow::Result<Next> {
         self.stop_container(self.grace()).await?;
         self.host.labs.see(&self.record, |seen| seen.settled = true);
+        if self.host.disks.problem().is_some() {
+            self.reclaim().await;
+        }
         Ok(Next::Rest)
     }
 
@@ -44,6 +48,7 @@ impl Lab<'_> {
             Ok(outcome) => outcome?,
             Err(_) => tidy.await?,
         }
+        self.reclaim().await;
         Ok(Next::Rest)
     }
 
@@ -53,8 +58,22 @@ impl Lab<'_> {
         spec.map(|spec| spec.stop_grace()).unwrap_or_default()
     }
 
-    async fn stop_container(&self, grace: Duration) -> anyhow::Result<()> {
+    /// Gives classmates what room a stopped lab can spare. A failure must not hold up its state.
+    async fn reclaim(&self) {
         let docker = &self.host.docker;
+        self.host.disks.make_room(docker);
+        if self.record.was_used()
+            && let Ok(Some(container)) = docker.container(self.id()).await
+            && !container.running
+            && let Err(error) = storage::reclaim(docker, &container).await
+        {
+            tracing::warn!("freeing the disk that the lab reserved: {error:#}");
+        }
+    }
+
+    pub(super) async fn stop_container(&self, grace: Duration) -> anyhow::Result<()> {
+        let docker = &self.host.docker;
+        self.host.disks.make_room(docker);
         match docker.container(self.id()).await? {
             Some(container) => {
                 self.see_container(&container);
@@ -69,10 +88,12 @@ impl Lab<'_> {
 
     async fn remove_everything(&self, grace: Duration) -> anyhow::Result<()> {
         let (host, id) = (self.host, self.id());
+        host.disks.make_room(&host.docker);
         let network_id = host.labs.report(id).map(|report| report.network_id);
         host.docker.remove_lab(id, grace, network_id.filter(|id| !id.is_empty())).await?;
         let leave = async {
             host.work.forget(id).await;
+            host.oom.forget(id);
             let revision = host.roster.leave(id);
             host.firewall.reached(revision).await?;
             // Or the next lab in this subnet would inherit this one's allowlist.

@@ -1,11 +1,9 @@
 //! Keeps watch over a lab that is ready. One that dies is reported, and never restarted.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
-
 use anyhow::Context;
 use rootnode_proto::{
     code,
-    labhost::{Failure, LabSpec, NoticeKind},
+    labhost::{Failure, LabSpec},
 };
 use tokio::time::{Instant, sleep};
 
@@ -13,13 +11,8 @@ use super::{Lab, Next, failure};
 use crate::{
     docker::Exit,
     health::{self, Level},
-    host::Host,
-    storage,
     subnet::Subnet,
 };
-
-/// A student can have a process killed many times a second, and each notice is a row.
-const OOM_NOTICE_EVERY: Duration = Duration::from_secs(60);
 
 impl Lab<'_> {
     pub(super) async fn supervise(&self) -> anyhow::Result<Next> {
@@ -37,12 +30,15 @@ impl Lab<'_> {
         host.roster.join(record);
         self.see_container(&container);
         host.labs.see(record, |seen| (seen.settled, seen.network_id) = (true, network_id));
+        // Without a budget, an earlier agent started the lab.
+        if self.budget.lock().await.is_none() {
+            self.confine(&container, subnet).await;
+        }
 
-        let full = storage::exceeded(host, record, spec, &container);
         Ok(tokio::select! {
             () = self.superseded() => Next::Again,
             exit = host.docker.exit(self.id()) => Next::Fail(self.exited(exit).await),
-            detail = full => Next::Fail(failure(code::STORAGE_LIMIT_EXCEEDED, detail)),
+            failure = self.outgrown(spec, &container) => Next::Fail(failure),
             failure = self.probe_until_silent(spec, subnet) => Next::Fail(failure),
         })
     }
@@ -62,22 +58,5 @@ impl Lab<'_> {
             }
             self.host.labs.see(&self.record, |seen| seen.degraded = health.reason);
         }
-    }
-}
-
-/// The kernel kills one process, which need not end the lab. So this is a notice, and no failure.
-pub async fn report_oom_kills(host: Arc<Host>) {
-    let mut reported = HashMap::new();
-    loop {
-        let follow = host.docker.follow_oom_kills(|id| {
-            reported.retain(|_, at: &mut Instant| at.elapsed() < OOM_NOTICE_EVERY);
-            reported.entry(id).or_insert_with_key(|id| {
-                let detail = "a process was killed because the lab reached memory_mb";
-                host.outbox.notice(Some(id), NoticeKind::OomKill, detail.into());
-                Instant::now()
-            });
-        });
-        follow.await;
-        sleep(Duration::from_secs(1)).await;
     }
 }

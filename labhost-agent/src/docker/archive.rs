@@ -1,10 +1,10 @@
 //! Copies tar streams into and out of a container. Docker resolves paths inside it.
 
-use std::time::Duration;
+use std::{io, time::Duration};
 
 use bollard::query_parameters::{DownloadFromContainerOptions, UploadToContainerOptions};
-use futures::TryStreamExt;
-use tokio_util::io::ReaderStream;
+use bytes::Bytes;
+use futures::{Stream, TryStreamExt};
 
 use super::{Docker, Result, found};
 
@@ -13,9 +13,13 @@ const COPY_OUT_DEADLINE: Duration = Duration::from_secs(10 * 60);
 
 impl Docker {
     /// `archive` has paths from the root.
-    pub async fn copy_in(&self, container: &str, archive: tokio::fs::File) -> Result<()> {
+    pub async fn copy_in(
+        &self,
+        container: &str,
+        archive: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
+    ) -> Result<()> {
         let options = UploadToContainerOptions { path: "/".into(), ..Default::default() };
-        let body = bollard::body_try_stream(ReaderStream::with_capacity(archive, 64 * 1024));
+        let body = bollard::body_try_stream(archive);
         self.call("put the kept work in", |docker| async move {
             docker.upload_to_container(container, Some(options), body).await
         })
@@ -28,7 +32,7 @@ impl Docker {
         &self,
         container: &str,
         path: &str,
-        send: impl Fn(bytes::Bytes) -> F,
+        send: impl Fn(Bytes) -> F,
     ) -> Result<()> {
         let options = DownloadFromContainerOptions { path: path.into() };
         let copy =

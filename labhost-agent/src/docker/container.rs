@@ -15,6 +15,7 @@ use super::{Docker, Result, found};
 /// How long to leave Docker alone after it failed to answer.
 const RETRY: Duration = Duration::from_millis(500);
 
+#[derive(Clone)]
 pub struct Container {
     pub id: String,
     pub running: bool,
@@ -24,6 +25,8 @@ pub struct Container {
     pub has_quota: bool,
     /// The writable layer, where the storage driver names it.
     pub upper_dir: Option<PathBuf>,
+    /// Where its root file system is mounted while in use, likewise.
+    pub merged_dir: Option<PathBuf>,
     pub volume_dirs: Vec<PathBuf>,
 }
 
@@ -40,6 +43,7 @@ impl From<ContainerInspectResponse> for Container {
             pid: state.pid.unwrap_or_default(),
             has_quota: storage_opt.is_some_and(|options| options.contains_key("size")),
             upper_dir: driver.remove("UpperDir").map(Into::into),
+            merged_dir: driver.remove("MergedDir").map(Into::into),
             volume_dirs: mounts.filter_map(|mount| mount.source).map(Into::into).collect(),
         }
     }
@@ -137,9 +141,21 @@ impl Docker {
         command: &[String],
         deadline: Duration,
     ) -> Result<(i64, String)> {
+        self.exec_as(None, container, command, deadline).await
+    }
+
+    /// [`Self::exec`] as `user`, if that is given, and not as the image's user.
+    pub async fn exec_as(
+        &self,
+        user: Option<&str>,
+        container: &str,
+        command: &[String],
+        deadline: Duration,
+    ) -> Result<(i64, String)> {
         const OUTPUT_BYTES: usize = 1024;
         let config = ExecConfig {
             cmd: Some(command.to_vec()),
+            user: user.map(Into::into),
             attach_stdout: Some(true),
             attach_stderr: Some(true),
             ..Default::default()

@@ -13,30 +13,37 @@ use bollard::{
     },
     query_parameters::{CreateContainerOptions, UploadToContainerOptions},
 };
-use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 use rootnode_proto::{LabId, labhost::LabSpec, ports};
 
-use super::{Docker, Error, Result, SPEC_LABEL};
-use crate::subnet::{K3S_RANGES, Subnet};
+use super::{Docker, Engine, Error, Result, SPEC_LABEL, seccomp};
+use crate::{
+    cgroup,
+    subnet::{K3S_RANGES, Subnet},
+};
 
 /// The node name that the RootNode image gives k3s. `kubectl logs` dials it.
 const K3S_NODE: &str = "k8s-lab";
+/// As `deploy/lab-host/nested.apparmor` names it.
+pub const APPARMOR_PROFILE: &str = "rootnode-nested";
 
 impl Docker {
-    /// With `quota`, Docker is asked to hold `storage_mb` itself, and is asked again without it
-    /// if it cannot.
+    /// Where Docker may have a quota it is asked to hold `storage_mb` itself, and is asked again
+    /// without that if it cannot.
     pub async fn create_container(
         &self,
         id: &LabId,
         spec: &LabSpec,
         subnet: Subnet,
-        quota: bool,
+        engine: &Engine,
     ) -> Result<()> {
+        let quota = engine.offers_quota;
         let create = |quota| {
             let mut labels = self.labels(id, subnet);
             labels.extend(serde_json::to_string(spec).map(|json| (SPEC_LABEL.into(), json)));
-            let body =
-                ContainerCreateBody { labels: Some(labels), ..body(id, spec, subnet, quota) };
+            let body = ContainerCreateBody {
+                labels: Some(labels),
+                ..body(id, spec, subnet, engine, quota)
+            };
             let name = Some(id.container_name());
             let options = CreateContainerOptions { name, ..Default::default() };
             self.tracked(self.call("create the container", |docker| async move {
@@ -78,20 +85,45 @@ impl Docker {
     }
 }
 
-fn body(id: &LabId, spec: &LabSpec, subnet: Subnet, quota: bool) -> ContainerCreateBody {
+/// What the lab's root may do.
+fn powers(spec: &LabSpec, engine: &Engine) -> HostConfig {
+    if !spec.nested {
+        return HostConfig {
+            privileged: Some(spec.privileged),
+            // Docker refuses a privileged container in a user namespace.
+            userns_mode: (spec.privileged && engine.remap.is_some()).then(|| "host".into()),
+            cap_add: Some(spec.cap_add.clone()),
+            ..Default::default()
+        };
+    }
+    let mut profiles = vec![format!("seccomp={}", seccomp::nested_profile())];
+    profiles.extend(engine.apparmor.then(|| format!("apparmor={APPARMOR_PROFILE}")));
+    HostConfig {
+        cap_add: Some(vec!["ALL".into()]),
+        security_opt: Some(profiles),
+        // Kubernetes sets its own network's sysctls, and a lab that may mount could undo both lists.
+        masked_paths: Some(Vec::new()),
+        readonly_paths: Some(Vec::new()),
+        ..Default::default()
+    }
+}
+
+fn body(
+    id: &LabId,
+    spec: &LabSpec,
+    subnet: Subnet,
+    engine: &Engine,
+    quota: bool,
+) -> ContainerCreateBody {
     let memory = i64::from(spec.memory_mb) << 20;
-    let cgroup2 =
-        statfs("/sys/fs/cgroup").is_ok_and(|f| f.filesystem_type() == CGROUP2_SUPER_MAGIC);
     let host_config = HostConfig {
-        privileged: Some(spec.privileged),
-        cap_add: Some(spec.cap_add.clone()),
         runtime: Some(spec.runtime.clone()).filter(|runtime| !runtime.is_empty()),
         nano_cpus: Some(i64::from(spec.milli_cpus) * 1_000_000),
         memory: Some(memory),
         memory_swap: Some(memory),
         pids_limit: Some(spec.pids.into()),
         storage_opt: quota.then(|| [("size".into(), format!("{}m", spec.storage_mb))].into()),
-        cgroupns_mode: cgroup2.then_some(HostConfigCgroupnsModeEnum::PRIVATE),
+        cgroupns_mode: cgroup::is_v2().then_some(HostConfigCgroupnsModeEnum::PRIVATE),
         network_mode: Some(id.network_name()),
         // With no `Dns` of its own, Docker forwards a lab's queries from the host's namespace.
         dns: Some(vec![subnet.gateway().to_string()]),
@@ -106,7 +138,7 @@ fn body(id: &LabId, spec: &LabSpec, subnet: Subnet, quota: bool) -> ContainerCre
                 [("max-size".into(), "5m".into()), ("max-file".into(), "2".into())].into(),
             ),
         }),
-        ..Default::default()
+        ..powers(spec, engine)
     };
     // k3s does not restart on a changed address.
     let address = Some(subnet.address().to_string());

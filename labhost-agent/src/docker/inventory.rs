@@ -69,5 +69,7 @@ impl Docker {
                 killed(id);
             }
         }
+        // Under socket activation no call fails while Docker restarts, so this is the only sign.
+        self.link().engine_is_current = false;
     }
 }

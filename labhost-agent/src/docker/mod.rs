@@ -5,18 +5,23 @@
 mod archive;
 mod container;
 mod create;
+mod engine;
 mod image;
 mod inventory;
+mod layer;
 mod network;
+mod seccomp;
 
 use std::{
     collections::HashMap,
-    sync::Mutex,
+    sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
-use bollard::{errors::Error as BollardError, models::SystemInfo};
+use bollard::errors::Error as BollardError;
 pub use container::{Container, Exit};
+pub use create::APPARMOR_PROFILE;
+pub use engine::Engine;
 pub use inventory::Found;
 use rootnode_proto::LabId;
 
@@ -80,6 +85,8 @@ struct Link {
     client: Option<bollard::Docker>,
     problem: Option<String>,
     last_abandoned: Option<Instant>,
+    engine: Option<Arc<Engine>>,
+    engine_is_current: bool,
 }
 
 /// Notes a call that ends without an answer, be it by its own deadline or by its caller's.
@@ -172,7 +179,11 @@ impl Docker {
 
     /// Asks whether Docker answers, and keeps the outcome for [`Self::problem`].
     pub async fn ping(&self) -> bool {
-        let outcome = self.call("answer a ping", |docker| async move { docker.ping().await }).await;
+        let outcome = async {
+            self.call("answer a ping", |docker| async move { docker.ping().await }).await?;
+            self.engine().await
+        };
+        let outcome = outcome.await;
         let problem = outcome.err().map(|error| format!("{error} (at {})", self.socket));
         let mut link = self.link();
         if let (Some(problem), None) = (&problem, &link.problem) {
@@ -184,10 +195,6 @@ impl Docker {
 
     pub fn problem(&self) -> Option<String> {
         self.link().problem.clone()
-    }
-
-    pub async fn info(&self) -> Result<SystemInfo> {
-        self.call("describe itself", |docker| async move { docker.info().await }).await
     }
 
     /// Removes a lab's container and then its network. To find a network by name Docker reads them

@@ -8,8 +8,11 @@ use rootnode_doctor::{Check, quote};
 use rootnode_proto::labhost::DoctorRequest;
 use tokio::net::UnixStream;
 
-use super::{AS_ROOT, disk, in_time, kernel, privileged};
-use crate::{docker::Docker, settings::Settings};
+use super::{AS_ROOT, disk, in_time, kernel, nested, privileged, shares};
+use crate::{
+    docker::{Docker, Engine},
+    settings::Settings,
+};
 
 /// What Docker's API does not tell, read from its process.
 #[derive(Default)]
@@ -71,8 +74,11 @@ pub async fn checks(
     let mut checks = vec![Check::pass("docker", format!("Docker {version} answers"))];
     checks.extend(live_restore(&info, &dockerd));
     checks.extend(images(docker, &dockerd, &needs.images).await);
-    checks.extend(disk::checks(&info, &dockerd, settings.min_free_disk_mb, planned));
+    let (engine, clusters) = (Engine::new(&info).await, needs.nested || needs.privileged);
+    checks.extend(disk::checks(&engine, &dockerd, settings.min_free_disk_mb, planned, clusters));
+    checks.extend(shares::disk(&engine));
     checks.extend(kernel::cgroups(&info));
+    checks.extend(nested::checks(&info, &engine, &dockerd, needs.nested));
     checks.extend(privileged::check(&info, &dockerd, needs.privileged));
     checks
 }

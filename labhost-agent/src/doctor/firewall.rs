@@ -2,16 +2,14 @@
 
 use std::{collections::BTreeSet, fs, path::Path};
 
-use anyhow::ensure;
 use rootnode_doctor::{Check, quote};
 use rootnode_proto::LabId;
-use tokio::process::Command;
 
 use super::{AS_ROOT, RESTART_AGENT, chains::Table, in_time};
 use crate::{
     docker::Docker,
     firewall::{TABLE, fixed_chains, nft::Listing},
-    program::NFT,
+    program::{IPTABLES_LEGACY, NFT},
     subnet::Pool,
 };
 
@@ -99,10 +97,7 @@ async fn obstacles() -> anyhow::Result<Vec<Obstacle>> {
     }
     // Asking iptables-legacy about a table that is not in use would create it.
     if fs::read_to_string("/proc/net/ip_tables_names").is_ok_and(|names| names.contains("filter")) {
-        let listed = Command::new("iptables-legacy").args(["-w", "-S"]).kill_on_drop(true).output();
-        let listed = listed.await?;
-        ensure!(listed.status.success(), "iptables-legacy failed");
-        let table = Table::from_iptables(&String::from_utf8_lossy(&listed.stdout));
+        let table = Table::from_iptables(&IPTABLES_LEGACY.run(&["-w", "-S"], &[]).await?);
         found.extend(table.blocking().map(|(chain, hook)| Obstacle {
             name: format!("iptables-legacy {chain}"),
             fix: iptables_fix("iptables-legacy", &table, hook),

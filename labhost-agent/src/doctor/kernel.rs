@@ -6,12 +6,20 @@ use bollard::models::{SystemInfo, SystemInfoCgroupVersionEnum};
 use rootnode_doctor::Check;
 
 const MODULES: &str = include_str!("../../../deploy/lab-host/modules.conf");
-const LIMITS: &str = include_str!("../../../deploy/lab-host/sysctl.conf");
-/// How many labs the shipped limits are sized for.
+/// The limits that all labs share, and how much of each 300 clusters want. The package sets at least
+/// as much.
+const LIMITS: [(&str, u64); 8] = [
+    ("fs.inotify.max_user_instances", 16_384),
+    ("fs.inotify.max_user_watches", 4_194_304),
+    ("net.ipv4.neigh.default.gc_thresh2", 8192),
+    ("net.ipv4.neigh.default.gc_thresh3", 16_384),
+    ("net.netfilter.nf_conntrack_max", 2_097_152),
+    ("kernel.keys.maxkeys", 1200),
+    ("kernel.keys.maxbytes", 120_000),
+    ("kernel.pty.max", 12_000),
+];
 const LIMITS_ARE_FOR: u64 = 300;
-/// In the shipped file, but no ceiling: a switch, and the size at which tidying begins.
-const NO_LIMITS: [&str; 2] = ["net.ipv4.ip_forward", "net.ipv4.neigh.default.gc_thresh1"];
-/// The shipped limits leave room to spare, so one fails only when it is this many times too low.
+/// Those figures leave room to spare, so one fails only when it is this many times too low.
 const FAILING_SHORTFALL: u64 = 4;
 
 fn entries(file: &str) -> impl Iterator<Item = &str> {
@@ -81,12 +89,10 @@ pub fn limits(planned: u32) -> Option<Check> {
 
 fn judge_limits(planned: u32, read: impl Fn(&str) -> Option<u64>) -> Option<Check> {
     const ID: &str = "kernel-limits";
-    let seen = |line| {
-        let (name, shipped) = str::split_once(line, " = ")?;
-        let wanted = (shipped.parse::<u64>().ok()? * u64::from(planned)).div_ceil(LIMITS_ARE_FOR);
-        Some((name, read(name).filter(|_| !NO_LIMITS.contains(&name))?, wanted))
+    let seen = |(name, wanted): (&'static str, u64)| {
+        Some((name, read(name)?, (wanted * u64::from(planned)).div_ceil(LIMITS_ARE_FOR)))
     };
-    let seen: Vec<_> = entries(LIMITS).filter_map(seen).collect();
+    let seen: Vec<_> = LIMITS.into_iter().filter_map(seen).collect();
     let (mut details, mut settings, mut fatal) = (Vec::new(), Vec::new(), false);
     for (name, now, wanted) in seen.iter().filter(|(_, now, wanted)| now < wanted) {
         details.push(format!("{name} is {now}, and {planned} labs want {wanted}"));
@@ -136,9 +142,10 @@ mod tests {
 
     #[test]
     fn the_shipped_limits_suit_what_they_say_and_unreadable_ones_get_no_verdict() {
-        assert!(LIMITS.contains(&format!("Sized for {LIMITS_ARE_FOR} labs")));
+        let file = include_str!("../../../deploy/lab-host/sysctl.conf");
+        assert!(file.contains(&format!("Sized for {LIMITS_ARE_FOR} labs")));
         let shipped = |name: &str| {
-            entries(LIMITS).find_map(|line| line.strip_prefix(name)?[3..].parse().ok())
+            Some(entries(file).find_map(|line| line.strip_prefix(name)?[3..].parse().ok()).unwrap())
         };
         assert_eq!(judge_limits(300, shipped).unwrap().status, Status::Pass);
         assert_eq!(judge_limits(301, shipped).unwrap().status, Status::Warn);

@@ -9,8 +9,10 @@ mod daemon;
 mod disk;
 mod firewall;
 mod kernel;
+mod nested;
 mod network;
 mod privileged;
+mod shares;
 mod state;
 
 use std::{process::ExitCode, time::Duration};
@@ -33,6 +35,9 @@ pub struct Command {
     /// An image that must be on this host. Repeatable.
     #[arg(long = "image", value_name = "IMAGE")]
     images: Vec<String>,
+    /// Fail, and not just warn, if this host cannot run nested labs.
+    #[arg(long)]
+    nested: bool,
     /// Fail, and not just warn, if this host cannot run privileged k3s labs.
     #[arg(long)]
     privileged: bool,
@@ -42,8 +47,9 @@ pub struct Command {
 
 impl Command {
     pub fn run(self) -> ExitCode {
-        let Self { options, images, privileged, settings } = self;
-        let needs = DoctorRequest { images, privileged, planned_labs: options.planned_labs };
+        let Self { options, images, nested, privileged, settings } = self;
+        let needs =
+            DoctorRequest { images, nested, privileged, planned_labs: options.planned_labs };
         options.report(async { Ok(examine(&settings, &needs).await) })
     }
 }
@@ -65,7 +71,8 @@ pub async fn examine(settings: &Settings, needs: &DoctorRequest) -> Vec<Check> {
     checks.extend(network::forwarding());
     checks.extend(network::subnets(settings.subnet_pool, planned));
     checks.push(proxy);
-    checks.push(kernel::modules(needs.privileged));
+    checks.extend(shares::network(settings.uplink_mbit).await);
+    checks.push(kernel::modules(needs.nested || needs.privileged));
     checks.extend(kernel::limits(planned));
     checks
 }

@@ -16,7 +16,6 @@ const VITAL: [Capability; 2] = [Capability::CAP_SYS_ADMIN, Capability::CAP_NET_A
 
 struct Facts {
     docker_major: u32,
-    user_namespace: bool,
     /// The highest capability that the kernel knows.
     last_capability: u8,
     /// The bounding sets of dockerd and of process 1.
@@ -31,24 +30,17 @@ fn bounding_set(process: &Path) -> Option<u64> {
 }
 
 pub fn check(info: &SystemInfo, dockerd: &Dockerd, needed: bool) -> Option<Check> {
-    let mut security = info.security_options.iter().flatten();
     let last_capability = fs::read_to_string("/proc/sys/kernel/cap_last_cap").ok()?;
     let facts = Facts {
         docker_major: info.server_version.as_ref()?.split('.').next()?.parse().ok()?,
-        user_namespace: security.any(|option| option == "name=userns"),
         last_capability: last_capability.trim().parse().ok()?,
         dockerd: bounding_set(dockerd.process.as_ref()?)?,
         init: bounding_set(Path::new("/proc/1")),
     };
-    Some(judge(&facts, dockerd, needed))
+    Some(judge(&facts, needed))
 }
 
-fn judge(facts: &Facts, dockerd: &Dockerd, needed: bool) -> Check {
-    if facts.user_namespace {
-        let edit = dockerd.edit_config(r#"'del(."userns-remap")'"#);
-        let detail = "no privileged lab can start, since Docker remaps users";
-        return Check::flaw(needed, ID, detail, format!("{edit} && systemctl restart docker"));
-    }
+fn judge(facts: &Facts, needed: bool) -> Check {
     let mut missing: Vec<_> = caps::all().into_iter().collect();
     missing
         .retain(|cap| cap.index() <= facts.last_capability && facts.dockerd & cap.bitmask() == 0);
@@ -88,14 +80,13 @@ mod tests {
     /// Recorded where `docker run --privileged` fails with Docker 20.10.24.
     const RECORDED: Facts = Facts {
         docker_major: 20,
-        user_namespace: false,
         last_capability: 40,
         dockerd: 0x1ff_feff_ffff,
         init: Some(0x1ff_feff_ffff),
     };
 
     fn verdict(facts: &Facts) -> Check {
-        judge(facts, &Dockerd::default(), true)
+        judge(facts, true)
     }
 
     #[test]
@@ -106,7 +97,7 @@ mod tests {
         assert!(check.fix.unwrap().contains("full VM"));
         let by_its_unit = verdict(&Facts { init: Some(ALL), ..RECORDED });
         assert!(by_its_unit.fix.unwrap().contains("CapabilityBoundingSet=~"));
-        assert_eq!(judge(&RECORDED, &Dockerd::default(), false).status, Status::Warn);
+        assert_eq!(judge(&RECORDED, false).status, Status::Warn);
     }
 
     #[test]
@@ -117,7 +108,6 @@ mod tests {
             (Facts { dockerd: ALL >> 3, last_capability: 37, ..RECORDED }, Status::Pass),
             (Facts { docker_major: 28, ..RECORDED }, Status::Warn),
             (Facts { docker_major: 28, dockerd: no_mounts, ..RECORDED }, Status::Fail),
-            (Facts { dockerd: ALL, user_namespace: true, ..RECORDED }, Status::Fail),
         ] {
             assert_eq!(verdict(&facts).status, status);
         }

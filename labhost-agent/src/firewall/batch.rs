@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 
-use ipnet::Ipv4Net;
 use nftables::{
     schema::{Element, FlushObject, NfCmd, NfListObject, Table},
     types::NfFamily,
@@ -15,7 +14,7 @@ use super::{
     ruleset::{self, LABS, Rules, TABLE, chain},
     syntax::{Expr, leads_to, text},
 };
-use crate::{roster::Members, subnet::Subnet};
+use crate::{roster::Members, settings::Settings, subnet::Subnet};
 
 /// What to do about the table that is there.
 pub enum Existing<'a> {
@@ -55,8 +54,8 @@ impl Batch {
         self.push(rules.into_iter().map(NfListObject::Rule).map(NfCmd::Add));
     }
 
-    fn add_lab(&mut self, id: &LabId, subnet: Subnet) {
-        self.add(ruleset::lab(id, subnet));
+    fn add_lab(&mut self, id: &LabId, subnet: Subnet, settings: &Settings) {
+        self.add(ruleset::lab(id, subnet, settings.max_tracked_connections));
         // add element labs { "rnl-ID" : goto ROOTNODE-ENV-ID }
         self.push([NfCmd::Add(element(leads_to(id.bridge_name(), id.chain_name())))]);
     }
@@ -68,8 +67,8 @@ impl Batch {
     }
 }
 
-/// Leaves exactly the table for `members`.
-pub fn whole(members: &Members, pool: Ipv4Net, existing: &Existing) -> Batch {
+/// Leaves exactly the table for `members`, but for what [`ruleset::EXPIRY`] then adds.
+pub fn whole(members: &Members, settings: &Settings, existing: &Existing) -> Batch {
     let own = || Table { family: NfFamily::INet, name: TABLE.into(), handle: None };
     let add = || NfCmd::Add(NfListObject::Table(own()));
     let mut batch = Batch { nftables: Vec::new() };
@@ -79,7 +78,7 @@ pub fn whole(members: &Members, pool: Ipv4Net, existing: &Existing) -> Batch {
         Existing::Chains(_) => batch.push([NfCmd::Flush(FlushObject::Table(own()))]),
     }
     batch.map("add");
-    let fixed = ruleset::fixed(pool);
+    let fixed = ruleset::fixed(settings.subnet_pool.0);
     if let Existing::Chains(names) = existing {
         batch.map("flush");
         let fixed = fixed.chains.iter().map(|chain| chain.name.to_string());
@@ -88,13 +87,13 @@ pub fn whole(members: &Members, pool: Ipv4Net, existing: &Existing) -> Batch {
         batch.push(stale.map(|name| NfCmd::Delete(NfListObject::Chain(chain(name)))));
     }
     batch.add(fixed);
-    members.labs.iter().for_each(|(id, member)| batch.add_lab(id, member.subnet));
+    members.labs.iter().for_each(|(id, member)| batch.add_lab(id, member.subnet, settings));
     batch
 }
 
 /// Turns the table for `old` into the one for `new`, and touches no other lab's rules. `None` if
 /// they are the same.
-pub fn change(old: &Members, new: &Members) -> Option<Batch> {
+pub fn change(old: &Members, new: &Members, settings: &Settings) -> Option<Batch> {
     let lacks = |members: &Members, id: &LabId, subnet| {
         members.labs.get(id).is_none_or(|member| member.subnet != subnet)
     };
@@ -103,7 +102,7 @@ pub fn change(old: &Members, new: &Members) -> Option<Batch> {
         batch.delete_lab(id);
     }
     for (id, member) in new.labs.iter().filter(|(id, member)| lacks(old, id, member.subnet)) {
-        batch.add_lab(id, member.subnet);
+        batch.add_lab(id, member.subnet, settings);
     }
     Some(batch).filter(|batch| !batch.nftables.is_empty())
 }

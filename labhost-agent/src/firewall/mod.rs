@@ -14,11 +14,7 @@ use rootnode_proto::labhost::NoticeKind;
 use tokio::{sync::watch, time::timeout};
 
 pub use self::ruleset::{TABLE, fixed_chains};
-use self::{
-    batch::{Batch, Existing},
-    monitor::Monitor,
-    nft::Listing,
-};
+use self::{batch::Existing, monitor::Monitor, nft::Listing};
 use crate::{host::Host, roster::Members};
 
 /// After a failure or a repair, so that a fight with another program does not take a whole core.
@@ -77,20 +73,18 @@ async fn follow(
                 }
                 Table::Holds(held)
             }
-            Table::Holds(held) => match batch::change(&held, members) {
-                Some(change) => {
-                    load(&mut monitor, &change, members).await.unwrap_or_else(|error| {
+            Table::Holds(held) => match batch::change(&held, members, &host.settings) {
+                Some(change) => load(&mut monitor, nft::load(&change), 1, members)
+                    .await
+                    .unwrap_or_else(|error| {
                         tracing::warn!("the whole table will be written again: {error:#}");
                         Table::Unknown
-                    })
-                }
+                    }),
                 None => Table::Holds(members.clone()),
             },
             Table::Unknown => rewrite(host, &mut monitor, members).await?,
             Table::Tampered => {
-                let whole =
-                    batch::whole(members, host.settings.subnet_pool.0, &Existing::Untrusted);
-                let table = load(&mut monitor, &whole, members).await?;
+                let table = load_whole(host, &mut monitor, &Existing::Untrusted, members).await?;
                 let detail = "something else changed the table inet rootnode, and it was put back";
                 host.outbox.notice(None, NoticeKind::FirewallRepaired, detail.into());
                 let _ = timeout(PAUSE, roster.changed()).await;
@@ -103,19 +97,38 @@ async fn follow(
 
 /// Without losing a packet, if the table that is there allows it.
 async fn rewrite(host: &Host, monitor: &mut Monitor, members: &Members) -> anyhow::Result<Table> {
-    let whole = |existing| batch::whole(members, host.settings.subnet_pool.0, existing);
     let chains = Listing::read().await?.chains();
-    match load(monitor, &whole(&Existing::Chains(&chains)), members).await {
+    match load_whole(host, monitor, &Existing::Chains(&chains), members).await {
         Ok(table) => Ok(table),
-        Err(_) => load(monitor, &whole(&Existing::Untrusted), members).await,
+        Err(_) => load_whole(host, monitor, &Existing::Untrusted, members).await,
     }
 }
 
-async fn load(monitor: &mut Monitor, batch: &Batch, members: &Members) -> anyhow::Result<Table> {
-    let loaded = nft::load(batch).await;
-    // Counted after a failure too, since the batch may have gone in all the same.
+async fn load_whole(
+    host: &Host,
+    monitor: &mut Monitor,
+    existing: &Existing<'_>,
+    members: &Members,
+) -> anyhow::Result<Table> {
+    let both = async {
+        nft::load(&batch::whole(members, &host.settings, existing)).await?;
+        nft::load_expiry().await
+    };
+    load(monitor, both, 2, members).await
+}
+
+/// `loading` sends the kernel this many `batches`, which leave the table for `members`.
+async fn load(
+    monitor: &mut Monitor,
+    loading: impl Future<Output = anyhow::Result<()>>,
+    batches: usize,
+    members: &Members,
+) -> anyhow::Result<Table> {
+    let loaded = loading.await;
+    // Counted after a failure too, since a batch may have gone in all the same.
     let seen = monitor.batches()?;
     loaded?;
-    anyhow::ensure!(seen != Some(0), "nft succeeded, but the kernel's table did not change");
-    Ok(Table::Holds(members.clone()).after(1, seen))
+    let applied = seen.is_none_or(|seen| seen >= batches);
+    anyhow::ensure!(applied, "nft succeeded, but the kernel's table did not change");
+    Ok(Table::Holds(members.clone()).after(batches, seen))
 }

@@ -1,10 +1,17 @@
 //! Writes and reads our table.
 
-use super::{batch::Batch, ruleset::TABLE};
+use super::{
+    batch::Batch,
+    ruleset::{EXPIRY, TABLE},
+};
 use crate::program::NFT;
 
 pub async fn load(batch: &Batch) -> anyhow::Result<()> {
     NFT.run(&["--json", "--file", "-"], &serde_json::to_vec(batch)?).await.map(drop)
+}
+
+pub async fn load_expiry() -> anyhow::Result<()> {
+    NFT.run(&["--file", "-"], EXPIRY.as_bytes()).await.map(drop)
 }
 
 /// Our table as nft prints it. The JSON form leaves out the flag that makes a table dormant.

@@ -23,6 +23,13 @@ const GUARD_PRIORITY: i32 = -450;
 const REDIRECT_PRIORITY: i32 = -110;
 const FILTER_PRIORITY: i32 = -10;
 
+/// Fills the chain `expire`. It is in nft's own syntax, since nft 1.0.6 drops a `policy` from JSON.
+pub const EXPIRY: &str = "table inet rootnode {
+  ct timeout tcp-expiry { protocol tcp; policy = { time_wait: 2, close: 2 }; }
+  ct timeout udp-expiry { protocol udp; policy = { unreplied: 10, replied: 10 }; }
+  chain expire { ct timeout set \"tcp-expiry\"; ct timeout set \"udp-expiry\"; }
+}";
+
 /// The chains that the table has even without labs, each with how many rules it holds.
 pub fn fixed_chains(pool: Ipv4Net) -> BTreeMap<String, usize> {
     let mut chains = BTreeMap::new();
@@ -38,14 +45,22 @@ pub fn fixed(pool: Ipv4Net) -> Rules {
     table.redirect();
     table.forward();
     table.input(pool);
+    table.output();
     table.services();
     table.refuse();
+    table.chains.push(chain("expire"));
     table
 }
 
-pub fn lab(id: &LabId, subnet: Subnet) -> Rules {
+/// `ct count` leaves out closed connections, which stay in the kernel's table for 2 s. So half of
+/// `tracked` is for open ones, and half for as many as the rate lets the lab open in that time.
+pub fn lab(id: &LabId, subnet: Subnet, tracked: u32) -> Rules {
     let mut table = Rules { chains: vec![chain(&id.chain_name())], rules: Vec::new() };
     let own_source = || is(field("ip", "saddr"), text(subnet.address()));
+    // ip saddr LAB ct state new limit rate over 1000/second burst 500 packets drop
+    table.rule([own_source(), is_new(), rate_over(tracked / 5, tracked / 10), DROP]);
+    // ip saddr LAB ct state new ct count over 2500 goto refuse
+    table.rule([own_source(), is_new(), count_over(tracked / 2), goto("refuse")]);
     // ip saddr LAB ip daddr GATEWAY goto services
     let to_gateway = is(field("ip", "daddr"), text(subnet.gateway()));
     table.rule([own_source(), to_gateway, goto("services")]);
@@ -66,6 +81,10 @@ fn lab_bridges() -> Expr {
 
 fn from_lab() -> Stmt {
     is(meta(MetaKey::Iifname), lab_bridges())
+}
+
+fn is_new() -> Stmt {
+    has_flag(ct("state"), "new")
 }
 
 fn served() -> [(&'static str, &'static [ports::Port]); 2] {
@@ -154,6 +173,13 @@ impl Rules {
         }
     }
 
+    /// A student decides how often the gateway connects to their lab, too.
+    fn output(&mut self) {
+        self.base_chain("output", NfChainType::Filter, NfHook::Output, FILTER_PRIORITY);
+        // oifname "rnl-*" ct state new jump expire
+        self.rule([is(meta(MetaKey::Oifname), lab_bridges()), is_new(), jump("expire")]);
+    }
+
     /// What a lab may send to its own gateway address.
     fn services(&mut self) {
         self.chains.push(chain("services"));
@@ -161,6 +187,8 @@ impl Rules {
         // opened while the table was gone ends when the table is back.
         // ct direction reply accept
         self.rule([is(ct("direction"), text("reply")), ACCEPT]);
+        // ct state new jump expire
+        self.rule([is_new(), jump("expire")]);
         for (protocol, ports) in served() {
             // ct status dnat tcp dport { 13128, ... } accept
             self.rule([has_flag(ct("status"), "dnat"), to_proxy(protocol, ports), ACCEPT]);

@@ -6,7 +6,9 @@ use nftables::{
         CT, Expression, Fib, FibFlag, FibResult, Meta, MetaKey, NamedExpression, Payload,
         PayloadField, Prefix, SetItem, Verdict,
     },
-    stmt::{JumpTarget, Match, NAT, Operator, Reject, RejectType, Statement, VerdictMap},
+    stmt::{
+        CTCount, JumpTarget, Limit, Match, NAT, Operator, Reject, RejectType, Statement, VerdictMap,
+    },
 };
 
 pub type Expr = Expression<'static>;
@@ -71,6 +73,21 @@ pub fn missing(left: Expr) -> Stmt {
 
 pub fn goto(chain: &'static str) -> Stmt {
     Statement::Goto(JumpTarget { target: chain.into() })
+}
+
+pub fn jump(chain: &'static str) -> Stmt {
+    Statement::Jump(JumpTarget { target: chain.into() })
+}
+
+/// `ct count over CONNECTIONS`
+pub fn count_over(connections: u32) -> Stmt {
+    Statement::CTCount(CTCount { val: Expression::Number(connections), inv: Some(true) })
+}
+
+/// `limit rate over RATE/second burst BURST packets`
+pub fn rate_over(rate: u32, burst: u32) -> Stmt {
+    let (per, burst, inv) = (Some("second".into()), Some(burst), Some(true));
+    Statement::Limit(Limit { rate, rate_unit: None, per, burst, burst_unit: None, inv })
 }
 
 pub fn redirect(to: u16) -> Stmt {

@@ -2,7 +2,7 @@
 
 use std::{io, sync::Arc};
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use rootnode_proto::{
     LabId,
     labhost::{Phase, SaveResponse, StageRequest},
@@ -47,15 +47,34 @@ pub async fn save(
     let container = host.docker.container(&id).await.map_err(status)?;
     let container = container.ok_or_else(|| Status::data_loss("the lab has no container"))?.id;
 
+    let remap = host.docker.engine().await.map_err(status)?.remap.clone();
+
     let (sender, receiver) = mpsc::channel(4);
     tokio::spawn(async move {
         let copy = async {
             for (path_index, path) in (0..).zip(&paths) {
-                let send = |data: bytes::Bytes| {
-                    let sent = sender.send(Ok(SaveResponse { path_index, data: data.into() }));
-                    async { sent.await.is_ok() }
+                let (packed, chunks) = mpsc::channel(1);
+                let pack = async {
+                    let packed = packed;
+                    let send = |data| packed.send(Ok(data)).map(|sent| sent.is_ok());
+                    host.docker.copy_out(&container, path, send).await.map_err(status)
                 };
-                host.docker.copy_out(&container, path, send).await.map_err(status)?;
+                let chunks = ReceiverStream::new(chunks);
+                let mut chunks = match remap.clone() {
+                    Some(remap) => remap.export(chunks).boxed(),
+                    None => chunks.boxed(),
+                };
+                let sender = &sender;
+                let forward = async move {
+                    while let Some(data) = chunks.try_next().await? {
+                        let sent = sender.send(Ok(SaveResponse { path_index, data: data.into() }));
+                        sent.await.map_err(|_| io::ErrorKind::BrokenPipe)?;
+                    }
+                    io::Result::Ok(())
+                };
+                let (packed, forwarded) = tokio::join!(pack, forward);
+                packed?;
+                forwarded.map_err(|error| Status::failed_precondition(error.to_string()))?;
             }
             // To Docker, a container that has gone looks like a path that does not exist.
             let still_there = host.docker.container(&id).await.map_err(status)?;

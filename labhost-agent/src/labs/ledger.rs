@@ -11,15 +11,17 @@ use anyhow::Context;
 use rootnode_proto::LabId;
 
 use super::Record;
+use crate::storage::Reserve;
 
 #[derive(Clone)]
 pub struct Ledger {
     dir: PathBuf,
+    reserve: Reserve,
 }
 
 impl Ledger {
     pub fn open(state_dir: &Path) -> anyhow::Result<(Self, Vec<Record>)> {
-        let ledger = Self { dir: state_dir.join("labs") };
+        let ledger = Self { dir: state_dir.join("labs"), reserve: Reserve::in_dir(state_dir) };
         let records = ledger.read_all().with_context(|| ledger.dir.display().to_string())?;
         Ok((ledger, records))
     }
@@ -50,18 +52,27 @@ impl Ledger {
         self.dir.join(format!("{id}.json"))
     }
 
+    fn write_all(&self, records: &[Record]) -> io::Result<()> {
+        self.make_dir()?;
+        let temporary = self.dir.join("next.tmp");
+        for record in records {
+            let mut file = File::create(&temporary)?;
+            file.write_all(&serde_json::to_vec(record)?)?;
+            file.sync_data()?;
+            fs::rename(&temporary, self.path(&record.lab_id))?;
+        }
+        File::open(&self.dir)?.sync_all()
+    }
+
+    /// On a full disk it draws on the reserve, since the record may be the one that frees the disk.
     pub async fn write(&self, records: Vec<Record>) -> anyhow::Result<()> {
         let ledger = self.clone();
-        let write = move || {
-            ledger.make_dir()?;
-            let temporary = ledger.dir.join("next.tmp");
-            for record in records {
-                let mut file = File::create(&temporary)?;
-                file.write_all(&serde_json::to_vec(&record)?)?;
-                file.sync_data()?;
-                fs::rename(&temporary, ledger.path(&record.lab_id))?;
+        let full = |error: &io::Error| error.kind() == io::ErrorKind::StorageFull;
+        let write = move || loop {
+            match ledger.write_all(&records) {
+                Err(error) if full(&error) && ledger.reserve.release() => {}
+                written => break written,
             }
-            File::open(&ledger.dir)?.sync_all()
         };
         let written = tokio::task::spawn_blocking(write).await?;
         written.with_context(|| format!("writing the ledger in {}", self.dir.display()))

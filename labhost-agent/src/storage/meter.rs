@@ -1,96 +1,81 @@
-//! One lab's watchdog.
+//! One lab's watchdog: it measures the lab when that is due, and has its budget judge it.
 
 use std::time::Duration;
 
-use rootnode_proto::labhost::{LabSpec, NoticeKind};
+use rootnode_proto::{
+    LabId,
+    labhost::{LabSpec, NoticeKind},
+};
 use tokio::time::{sleep, timeout};
 
 use super::{
-    Level, MB, enforcement,
-    usage::{self, Scope},
+    Budget, MB,
+    budget::{Usage, Verdict},
+    usage,
 };
 use crate::{docker::Container, host::Host, labs::Record};
 
 /// Deleting elsewhere can hide a lab's growth from the disk's, so each is measured this often too.
 const AT_LEAST_EVERY: Duration = Duration::from_secs(5 * 60);
 const AT_MOST_EVERY: Duration = Duration::from_millis(250);
-/// What a lab may still write while the host's disk is nearly full, and what one that resumes over
-/// its limit may write while its student deletes something.
-const SLACK_MB: u64 = 16;
+const RETRY: Duration = Duration::from_secs(5);
 
-/// Ends, with the reason, when the lab has to be stopped.
-pub async fn exceeded(
+/// For a lab that is about to start. Measured any later, it could have grown unblamed.
+pub async fn budget_at_start(
     host: &Host,
     record: &Record,
     spec: &LabSpec,
     container: &Container,
-) -> String {
-    let own_limit = async {
-        if enforcement(container) == "quota" {
-            std::future::pending().await
-        }
-        over_limit(host, record, spec.storage_mb.into()).await
+) -> Budget {
+    let mut budget = Budget::new(spec.storage_mb, record.was_used());
+    let usage = if record.was_used() {
+        usage::measure(&host.docker, container).await
+    } else {
+        Ok(Usage::default())
     };
-    tokio::select! {
-        reason = own_limit => reason,
-        reason = filling_the_host(host, record) => reason,
+    match usage {
+        Ok(usage) => _ = judge(host, &record.lab_id, &mut budget, &usage),
+        Err(error) => tracing::warn!("measuring the lab's disk use: {error:#}"),
     }
+    budget
 }
 
-async fn over_limit(host: &Host, record: &Record, limit: u64) -> String {
-    let warn_at = limit * 4 / 5;
-    // Only a lab that was resumed may start out over its limit.
-    let mut ceiling = if record.attempt > 1 { u64::MAX } else { limit };
-    let mut warned = false;
-    loop {
-        let (used, level) = measure(host, record, Scope::BeyondQuota).await;
-        if used >= warn_at && !warned {
-            let detail = format!("the lab uses {used} MB of its {limit} MB of storage");
-            host.outbox.notice(Some(&record.lab_id), NoticeKind::StorageWarning, detail);
-        }
-        warned = used >= warn_at || warned && used > limit / 2;
-        if used > ceiling {
-            return format!("the lab used {used} MB of storage, and its limit is {limit} MB");
-        }
-        ceiling = if used > limit { ceiling.min(used + SLACK_MB) } else { limit };
-        let room = if warned { ceiling } else { warn_at }.saturating_sub(used);
-        until_grown(host, level, room).await;
-    }
-}
-
-/// Limits may add up to more than the disk. Then the labs to stop are those that keep growing.
-async fn filling_the_host(host: &Host, record: &Record) -> String {
-    loop {
-        let _ = host.disk.level.subscribe().wait_for(|level| level.nearly_full).await;
-        let (then, mut level) = measure(host, record, Scope::Everything).await;
-        let mut used = then;
-        while level.nearly_full {
-            if used > then + SLACK_MB {
-                return format!("the lab grew to {used} MB while the host's disk was nearly full");
+/// The room that the lab has left, or why it has to be stopped.
+fn judge(host: &Host, id: &LabId, budget: &mut Budget, usage: &Usage) -> Result<u64, String> {
+    match budget.judge(usage, &host.disks.rooms(&host.docker)) {
+        Verdict::Stop(reason) => Err(reason),
+        Verdict::Within { room, warning } => {
+            if let Some(detail) = warning {
+                host.outbox.notice(Some(id), NoticeKind::StorageWarning, detail);
             }
-            until_grown(host, level, then + SLACK_MB - used).await;
-            (used, level) = measure(host, record, Scope::Everything).await;
+            Ok(room)
         }
     }
 }
 
-async fn until_grown(host: &Host, since: Level, by_mb: u64) {
-    let mut levels = host.disk.level.subscribe();
-    let due = levels.wait_for(|now| now.grown_mb >= since.grown_mb + by_mb.max(1));
-    let _ = timeout(AT_LEAST_EVERY, due).await;
-}
-
-/// The lab's use in MB, with the disk's level from just before.
-async fn measure(host: &Host, record: &Record, scope: Scope) -> (u64, Level) {
+/// Ends, with the reason, when the lab has to be stopped.
+pub async fn exceeded(
+    host: &Host,
+    id: &LabId,
+    container: &Container,
+    budget: &mut Budget,
+) -> String {
     loop {
         sleep(AT_MOST_EVERY).await;
-        let turn = host.disk.walks.acquire().await;
-        let level = *host.disk.level.borrow();
-        match Box::pin(usage::bytes(&host.docker, &record.lab_id, scope)).await {
-            Ok(bytes) => return (bytes / MB, level),
-            Err(error) => tracing::warn!("measuring the lab's disk use: {error:#}"),
-        }
+        let turn = host.disks.walks.acquire().await;
+        let grown_mb = host.disks.grown_mb();
+        let measured = Box::pin(usage::measure(&host.docker, container)).await;
         drop(turn);
-        sleep(Duration::from_secs(5)).await;
+        match measured.map(|usage| judge(host, id, budget, &usage)) {
+            Ok(Err(reason)) => return reason,
+            Ok(Ok(room)) => {
+                let due = host.disks.until_grown_to(grown_mb + (room / MB).max(1));
+                let _ = timeout(AT_LEAST_EVERY, due).await;
+            }
+            Err(error) => {
+                tracing::warn!("measuring the lab's disk use: {error:#}");
+                sleep(RETRY).await;
+            }
+        }
     }
 }

@@ -1,5 +1,5 @@
-//! Measures a lab's writable layer and volumes in blocks. Docker's own figure is apparent size,
-//! which a lab can put far above or below the truth.
+//! Measures a lab's writable layer and volumes in blocks and inodes. Docker's own figure is apparent
+//! size, which a lab can put far above or below the truth.
 
 use std::{
     collections::HashMap,
@@ -12,74 +12,97 @@ use std::{
 
 use anyhow::Context;
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
-use rootnode_proto::LabId;
-use tokio::{process::Command, time::timeout};
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    process::Command,
+    time::timeout,
+};
 
-use crate::docker::{Container, Docker};
+use super::{INODE_BYTES, Kind, budget::Usage};
+use crate::{
+    cgroup::Cgroup,
+    docker::{Container, Docker},
+};
 
 const DEADLINE: Duration = Duration::from_secs(10 * 60);
 /// A lab that mounts a file system of its own can make a `stat` hang.
 const OPEN_FILES_DEADLINE: Duration = Duration::from_secs(10);
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Scope {
-    /// Leaves out a writable layer that Docker's quota holds.
-    BeyondQuota,
-    Everything,
+#[derive(Clone, Copy, Default)]
+struct Size {
+    blocks: u64,
+    inodes: u64,
 }
 
-pub async fn bytes(docker: &Docker, id: &LabId, scope: Scope) -> anyhow::Result<u64> {
-    let Some(container) = docker.container(id).await? else { return Ok(0) };
-    let mut dirs = container.volume_dirs.clone();
-    let mut total = 0;
-    if !container.has_quota || scope == Scope::Everything {
-        match container.upper_dir.clone().or_else(|| mounted_upper_dir(&container)) {
-            Some(upper) => dirs.push(upper),
-            None => total += docker.layer_size(&container.id).await?,
+impl Usage {
+    fn add(&mut self, disk: &Path, size: Size) -> anyhow::Result<()> {
+        let device = disk.metadata().with_context(|| disk.display().to_string())?.dev();
+        *self.held.entry((device, Kind::Blocks)).or_default() += size.blocks;
+        *self.held.entry((device, Kind::Inodes)).or_default() += size.inodes;
+        Ok(())
+    }
+}
+
+pub async fn measure(docker: &Docker, container: &Container) -> anyhow::Result<Usage> {
+    let engine = docker.last_engine().context("Docker has not described itself")?;
+    let layer = match docker.upper_dir(container).await? {
+        Some(upper) => size_of(&[upper]).await?,
+        None => Size { blocks: docker.layer_size(&container.id).await?, inodes: 0 },
+    };
+    let mut usage = Usage::default();
+    usage.add(&engine.layer_root, layer)?;
+    usage.add(&engine.data_root, size_of(&container.volume_dirs).await?)?;
+    if container.has_quota {
+        usage.under_quota = layer.blocks;
+    }
+    if let Some(cgroup) = Cgroup::of(&container.id, container.pid) {
+        let deleted = tokio::task::spawn_blocking(move || deleted_but_open(&cgroup));
+        if let Ok(deleted) = timeout(OPEN_FILES_DEADLINE, deleted).await {
+            usage.add(&engine.layer_root, deleted?)?;
         }
     }
-    let proc = PathBuf::from(format!("/proc/{}/root/proc", container.pid));
-    let deleted = tokio::task::spawn_blocking(move || deleted_but_open(&proc));
-    if let Ok(deleted) = timeout(OPEN_FILES_DEADLINE, deleted).await {
-        total += deleted?;
-    }
-    Ok(total + du(&dirs).await?)
+    Ok(usage)
 }
 
-/// The containerd image store names no layer, but its mount does.
-fn mounted_upper_dir(container: &Container) -> Option<PathBuf> {
-    let mounts = fs::read_to_string("/proc/self/mounts").ok()?;
-    let mount = mounts.lines().find(|line| line.contains(&container.id))?;
-    mount.split([' ', ',']).find_map(|option| option.strip_prefix("upperdir=")).map(Into::into)
-}
-
-/// `du` copes with what a hostile tree holds: any depth, hard links, and entries that move.
-async fn du(dirs: &[PathBuf]) -> anyhow::Result<u64> {
+/// `find` copes with what a running lab's tree holds: any depth, and entries that move.
+async fn size_of(dirs: &[PathBuf]) -> anyhow::Result<Size> {
     if dirs.is_empty() {
-        return Ok(0);
+        return Ok(Size::default());
     }
     for dir in dirs {
         dir.metadata().with_context(|| dir.display().to_string())?;
     }
-    let mut du = Command::new("du");
-    du.args(["-scxB1", "--"]).args(dirs).stdout(Stdio::piped()).stderr(Stdio::null());
-    let du = du.kill_on_drop(true).spawn().context("running du")?;
-    // Its exit status says only that a file vanished under it.
-    let output = timeout(DEADLINE, du.wait_with_output()).await.context("du took too long")??;
-    let output = String::from_utf8_lossy(&output.stdout);
-    let total = output.lines().last().and_then(|line| line.split('\t').next()?.parse().ok());
-    total.context("du printed no total")
+    let mut find = Command::new("find");
+    // Each name of a file counts for its share of it.
+    find.args(dirs)
+        .args(["-xdev", "-type", "d", "-printf", "%b 1\\n", "-o", "-printf", "%b %n\\n"]);
+    find.stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true);
+    let mut find = find.spawn().context("running find")?;
+    let mut lines = BufReader::new(find.stdout.take().context("find has no output")?).lines();
+    let sum = async {
+        let mut size = Size::default();
+        while let Some(line) = lines.next_line().await? {
+            let (blocks, names) = line.split_once(' ').context("find printed no figures")?;
+            let names = names.parse::<u64>()?.max(1);
+            size.blocks += (blocks.parse::<u64>()? * 512).div_ceil(names);
+            size.inodes += INODE_BYTES.div_ceil(names);
+        }
+        // Its exit status says only that a file vanished under it.
+        find.wait().await?;
+        Ok(size)
+    };
+    timeout(DEADLINE, sum).await.context("find took too long")?
 }
 
 /// A file that is deleted while open is in no directory, and still fills the disk.
-fn deleted_but_open(proc: &Path) -> u64 {
-    let entries = |dir: &Path| fs::read_dir(dir).into_iter().flatten().flatten();
-    let descriptors = entries(proc).flat_map(|process| entries(&process.path().join("fd")));
-    let deleted = descriptors.filter_map(|descriptor| {
+fn deleted_but_open(cgroup: &Cgroup) -> Size {
+    let descriptors = |pid| fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+    let deleted = cgroup.processes().into_iter().flat_map(descriptors).filter_map(|descriptor| {
         let path = descriptor.path();
         let file = fs::metadata(&path).ok().filter(|file| file.is_file() && file.nlink() == 0)?;
         let in_memory = statfs(&path).ok()?.filesystem_type() == TMPFS_MAGIC;
         (!in_memory).then(|| ((file.dev(), file.ino()), file.blocks() * 512))
     });
-    deleted.collect::<HashMap<_, _>>().values().sum()
+    let deleted: HashMap<_, _> = deleted.collect();
+    Size { blocks: deleted.values().sum(), inodes: deleted.len() as u64 * INODE_BYTES }
 }

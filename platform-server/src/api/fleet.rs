@@ -11,13 +11,15 @@ use utoipa::ToSchema;
 
 use super::{Answer, Problem, Shared};
 use crate::{
-    placement::Host,
+    config::Template,
+    placement::{self, Host},
     store::{FleetRefusal, Orphan, Pool},
 };
 
 #[derive(Serialize, ToSchema)]
 pub struct Health {
-    /// `ok`, or `degraded` when a host or the policy file has a problem.
+    /// `ok`, or `degraded` when a host or the policy file has a problem, or no host can run a
+    /// template.
     status: &'static str,
     postgres: bool,
     /// Docker answers on a host that takes labs.
@@ -33,10 +35,12 @@ pub struct Health {
 #[utoipa::path(get, path = "/health", responses((status = 200, description = "Labs can be created", body = Health)))]
 pub async fn health(State(app): Shared) -> Answer<Json<Health>> {
     let hosts = app.store.hosts().await?;
-    crate::placement::any_usable(&hosts).map_err(crate::store::Error::from)?;
-    let policy_error = app.policy.problem();
-    let troubled =
-        policy_error.is_some() || hosts.iter().any(|h| h.enabled && h.obstacle().is_some());
+    placement::any_usable(&hosts, &Default::default()).map_err(crate::store::Error::from)?;
+    let (policy, policy_error) = (app.policy.get(), app.policy.problem());
+    let homeless = |template: &Template| placement::any_usable(&hosts, &template.spec).is_err();
+    let troubled = policy_error.is_some()
+        || hosts.iter().any(|h| h.enabled && h.obstacle().is_some())
+        || policy.templates.values().any(homeless);
     let status = if troubled { "degraded" } else { "ok" };
     Ok(Json(Health { status, postgres: true, docker: true, policy_error, hosts }))
 }

@@ -98,7 +98,9 @@ fn failed(Failure { code, detail }: &Failure) -> Problem {
     }
     let status = match code.as_str() {
         code::STARTUP_BUDGET_EXCEEDED => StatusCode::GATEWAY_TIMEOUT,
-        code::NO_SUBNET | code::FIREWALL_UNAVAILABLE => StatusCode::SERVICE_UNAVAILABLE,
+        code::NO_SUBNET | code::FIREWALL_UNAVAILABLE | code::USERNS_UNAVAILABLE => {
+            StatusCode::SERVICE_UNAVAILABLE
+        }
         _ => StatusCode::BAD_GATEWAY,
     };
     let advice =

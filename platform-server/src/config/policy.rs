@@ -57,6 +57,7 @@ struct File {
 #[serde(deny_unknown_fields, default)]
 struct TemplateKeys {
     image: String,
+    nested: bool,
     privileged: bool,
     cap_add: Vec<String>,
     runtime: String,
@@ -109,6 +110,7 @@ impl Default for TemplateKeys {
     fn default() -> Self {
         Self {
             image: String::new(),
+            nested: false,
             privileged: false,
             cap_add: Vec::new(),
             runtime: String::new(),
@@ -217,6 +219,7 @@ impl Template {
         let ms = |duration: Duration| duration.as_millis().try_into().unwrap_or(u64::MAX);
         let spec = LabSpec {
             image: keys.image,
+            nested: keys.nested,
             privileged: keys.privileged,
             cap_add: keys.cap_add,
             runtime: keys.runtime,
@@ -276,7 +279,7 @@ mod tests {
     fn only_the_image_is_required_and_nothing_is_privileged_or_reaped_unasked() {
         let policy = Policy::parse("templates:\n  a: { image: x }").unwrap();
         let template = &policy.templates[&policy.default_template];
-        assert!(!template.spec.privileged && template.idle.abandoned_after.is_none());
+        assert!(!template.spec.runs_cluster() && template.idle.abandoned_after.is_none());
     }
 
     #[test]
@@ -290,6 +293,7 @@ mod tests {
         for (line, key) in [
             ("memory_mb: lots", "templates.a.memory_mb"),
             ("memory_mb: 0", "templates.a.memory_mb"),
+            ("privileged: true\n    nested: true", "templates.a.privileged"),
             ("cpus: .nan", "templates.a.cpus"),
             ("memroy_mb: 5", "memroy_mb"),
             ("startup_budget: soon", "templates.a.startup_budget"),

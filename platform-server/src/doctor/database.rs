@@ -1,5 +1,7 @@
 //! PostgreSQL and its migrations. Its messages quote parts of the URL, so only their codes are told.
 
+use std::io::ErrorKind;
+
 use rootnode_doctor::Check;
 use secrecy::SecretString;
 use tracing::subscriber::{NoSubscriber, with_default};
@@ -53,7 +55,21 @@ fn refused(error: &store::Error) -> Check {
         let fix = "# On the machine that runs PostgreSQL.\nsystemctl restart postgresql";
         Check::fail(ID, format!("PostgreSQL does not answer: {cause}"), fix)
     };
+    let unproven = |cause: &str| {
+        let advice =
+            "Add sslrootcert=FILE for a private CA, or sslmode=require or disable for less.";
+        change_url(ID, format!("PostgreSQL did not prove its name over TLS: {cause}"), advice)
+    };
     match error {
+        store::Error::Database(sqlx::Error::Tls(_)) => {
+            unproven("it offers no TLS, or the CA is bad")
+        }
+        // How rustls reports a handshake that it ended.
+        store::Error::Database(sqlx::Error::Io(error))
+            if error.kind() == ErrorKind::InvalidData =>
+        {
+            unproven("its certificate is expired, of an unknown CA, or for another name")
+        }
         store::Error::Database(sqlx::Error::Io(error)) => silent(error.kind().to_string()),
         store::Error::Database(sqlx::Error::Database(error)) => {
             match &*error.code().unwrap_or_default() {

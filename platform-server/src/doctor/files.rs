@@ -48,6 +48,21 @@ pub fn policy(path: &Path) -> (Check, Option<Policy>) {
     }
 }
 
+pub fn privileged(path: &Path, policy: &Policy) -> Option<Check> {
+    let templates = policy.templates.iter().filter(|(_, template)| template.spec.privileged);
+    let names: Vec<_> = templates.map(|(name, _)| name.as_str()).collect();
+    let detail = format!(
+        "a student in a lab of {} is root on its host, and can read every classmate's work",
+        names.join(", ")
+    );
+    let fix = format!(
+        "# Once the hosts remap users, write `nested: true` in place of `privileged: true`. k3s then\n\
+         # needs the kubelet drop-in that the shipped policy has under `files`.\n{}",
+        edit(path, 1)
+    );
+    (!names.is_empty()).then(|| Check::warn("privileged-templates", detail, fix))
+}
+
 pub fn seed(path: &Path, database_has_hosts: bool) -> (Check, Vec<SeededHost>) {
     const ID: &str = "seed-file";
     match config::seeded_hosts(path) {

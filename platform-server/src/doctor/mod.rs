@@ -47,6 +47,7 @@ impl Command {
         let (database_checks, stored) = database::checks(&settings.database_url).await;
         let (seed_check, seeded) = files::seed(&settings.seed_file(), !stored.hosts.is_empty());
         let mut checks = vec![policy_check, seed_check, files::key(settings)];
+        checks.extend(policy.as_ref().and_then(|p| files::privileged(&settings.policy_file(), p)));
         checks.extend(database_checks);
 
         // The seed comes last and wins, as it will at the server's next start.

@@ -31,7 +31,8 @@ pub fn needs(policy: Option<&Policy>, planned_labs: u32) -> DoctorRequest {
     let specs = || policy.iter().flat_map(|policy| policy.templates.values()).map(|t| &t.spec);
     let images: BTreeSet<_> = specs().map(|spec| spec.image.clone()).collect();
     let privileged = specs().any(|spec| spec.privileged);
-    DoctorRequest { images: images.into_iter().collect(), privileged, planned_labs }
+    let nested = specs().any(|spec| spec.nested);
+    DoctorRequest { images: images.into_iter().collect(), privileged, nested, planned_labs }
 }
 
 pub async fn examine(address: &Address, needs: DoctorRequest) -> anyhow::Result<Vec<Check>> {

@@ -1,7 +1,6 @@
 //! Lab hosts: how each is reached, and what was last heard of it.
 
 use rootnode_proto::labhost::HostInfo;
-use serde_json::json;
 use uuid::Uuid;
 
 use super::{Error, Result, Store, idle, in_time, locked::SYSTEM, one};
@@ -47,7 +46,8 @@ impl Store {
                    WHERE lab_host_id = $1 AND (memory_mb IS NULL OR cpus IS NULL))
                  UPDATE host_status SET up_at = CASE WHEN $2 THEN now() ELSE up_at END, problem = $3,
                    agent_version = $4, memory_mb = $5, milli_cpus = $6, subnets = $7, start_slots = $8,
-                   free_disk_mb = $9
+                   free_disk_mb = $9, cluster_start_slots = $12,
+                   remaps_users = CASE WHEN $2 THEN $13 ELSE remaps_users END
                  WHERE lab_host_id = $1 AND (NOT $10 OR up_at >= now() - $11)",
             )
             .bind(host)
@@ -61,6 +61,8 @@ impl Store {
             .bind(i64::from(info.free_disk_mb))
             .bind(only_if_up)
             .bind(idle::OUTAGE)
+            .bind(i64::from(info.cluster_start_slots.min(MAX_LABS)))
+            .bind(info.remaps_users)
         };
         // Nearly always, there has been no outage to credit.
         if one(write(true).execute(&self.pool)).await?.rows_affected() > 0 {
@@ -117,7 +119,7 @@ impl Store {
             .bind(lab_id.as_str())
             .bind(event)
             .bind(SYSTEM)
-            .bind(json!({ "lab_id": lab_id, "reason": detail })),
+            .bind(detail),
         };
         one(query.execute(&self.pool)).await.map(drop)
     }

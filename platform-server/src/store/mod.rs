@@ -5,6 +5,7 @@
 
 mod census;
 mod cohorts;
+mod connection;
 mod create;
 mod egress;
 mod environments;
@@ -32,7 +33,7 @@ mod wake;
 mod wanted;
 mod work;
 
-use std::{str::FromStr, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
 pub use cohorts::{Cohort, Forecast, Roster};
@@ -50,11 +51,8 @@ pub use orphans::Orphan;
 pub use outcome::{Outcome, Ticket};
 pub use pools::Pool;
 pub use request::Caller;
-use secrecy::{ExposeSecret, SecretString};
-use sqlx::{
-    ConnectOptions, Connection, PgConnection, PgPool,
-    postgres::{PgConnectOptions, PgPoolOptions},
-};
+use secrecy::SecretString;
+use sqlx::{ConnectOptions, Connection, PgConnection, PgPool, postgres::PgPoolOptions};
 pub use wake::Wake;
 pub use work::{Chore, KeptWork, Saved};
 
@@ -65,7 +63,6 @@ const CONNECTIONS: u32 = 16;
 const ACQUIRE_DEADLINE: Duration = Duration::from_secs(5);
 /// For a database that has gone silent. One that is only slow ends the statement itself.
 const OPERATION_DEADLINE: Duration = Duration::from_secs(15);
-const STATEMENT_DEADLINE: &str = "10s";
 
 #[derive(Clone)]
 pub struct Store {
@@ -86,27 +83,21 @@ async fn one<T>(statement: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
 
 impl Store {
     pub fn new(url: &SecretString) -> anyhow::Result<Self> {
-        // The parser's own error can quote the URL, and with it a password.
-        let options = PgConnectOptions::from_str(url.expose_secret())
-            .ok()
-            .context("DATABASE_URL is not a postgres:// URL")?
-            .application_name("platform-server")
-            .options([
-                ("statement_timeout", STATEMENT_DEADLINE),
-                // Frees the locks of a server that vanished inside a transaction.
-                ("idle_in_transaction_session_timeout", STATEMENT_DEADLINE),
-                // Compiling a statement takes longer than any of these runs.
-                ("jit", "off"),
-            ]);
         let pool = PgPoolOptions::new()
             .max_connections(CONNECTIONS)
             .acquire_timeout(ACQUIRE_DEADLINE)
-            .connect_lazy_with(options);
+            .after_connect(|connection, _| Box::pin(connection::configure(connection)))
+            .connect_lazy_with(connection::options(url)?);
         Ok(Self { pool, listeners: wake::Listeners::new(), gateway: None })
     }
 
     async fn own_connection(&self) -> Result<PgConnection> {
-        one(self.pool.connect_options().connect()).await
+        one(async {
+            let mut connection = self.pool.connect_options().connect().await?;
+            connection::configure(&mut connection).await?;
+            Ok(connection)
+        })
+        .await
     }
 
     /// On a connection of its own, because a failed migration keeps its lock until that closes.

@@ -107,8 +107,7 @@ impl Store {
             in_time(async { read(&mut *self.pool.acquire().await?, policy).await }).await?;
         for pool in &mut pools {
             pool.default = pool.template == policy.default_template;
-            pool.room =
-                placement::room_for(&hosts, Room::of(&policy.templates[&pool.template].spec));
+            pool.room = placement::room_for(&hosts, &policy.templates[&pool.template].spec);
         }
         Ok(pools)
     }

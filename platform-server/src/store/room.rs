@@ -34,6 +34,7 @@ async fn read(connection: &mut PgConnection, only: Option<&str>) -> Result<Vec<H
                 s.up_at AS last_seen_at, s.agent_version, s.problem, s.last_firewall_repair_at,
                 COALESCE(s.free_disk_mb, 0) AS free_disk_mb, COALESCE(s.images, '{}') AS images, s.image_problem,
                 COALESCE(s.firewall_repairs, 0) AS firewall_repairs, COALESCE(s.start_slots, 0) AS start_slots,
+                COALESCE(s.cluster_start_slots, 0) AS cluster_start_slots, COALESCE(s.remaps_users, false) AS remaps_users,
                 room(LEAST(h.memory_mb, s.memory_mb), LEAST(floor(h.cpus * 1000), s.milli_cpus),
                      LEAST(h.max_labs, s.subnets)) AS capacity,
                 COALESCE(labs, 0) AS labs, COALESCE(orphans, 0) AS orphans,

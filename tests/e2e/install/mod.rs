@@ -1,5 +1,4 @@
-//! From bare machines to a running lab: the packages, a host's bundle and the install guide.
+//! A host's bundle, and the compose file. The packages and the guide are tested in `tests/vm`.
 
 mod bundle;
 mod compose;
-mod guide;

@@ -24,7 +24,7 @@ const NOBODY: u32 = 65534;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Daemon {
-    /// With `deploy/lab-host/daemon.json`.
+    /// With [`daemon_settings`].
     #[default]
     Shipped,
     /// With Docker's defaults: iptables, forwarding and masquerading on.
@@ -46,6 +46,14 @@ pub struct LabHost {
     pki: PathBuf,
     /// Added to the agent's environment from its next start on.
     agent_env: Mutex<Vec<(String, String)>>,
+}
+
+/// `deploy/lab-host/daemon.json` without its remapping, which would add a user to the machine.
+pub fn daemon_settings() -> Value {
+    let shipped = include_str!("../../../deploy/lab-host/daemon.json");
+    let mut settings: serde_json::Map<_, _> = serde_json::from_str(shipped).expect("JSON");
+    settings.remove("userns-remap");
+    settings.into()
 }
 
 fn standin_files() -> &'static [u8] {
@@ -109,8 +117,7 @@ impl LabHost {
         self.machine.stop("dockerd", Signal::SIGTERM);
         let mut config: Value = match self.daemon {
             Daemon::Stock => json!({}),
-            _ => serde_json::from_str(include_str!("../../../deploy/lab-host/daemon.json"))
-                .expect("JSON"),
+            _ => daemon_settings(),
         };
         config["storage-driver"] =
             json!(if self.daemon == Daemon::Btrfs { "btrfs" } else { "overlay2" });
@@ -143,6 +150,8 @@ impl LabHost {
             .env("ROOTNODE_SUBNET_POOL", format!("{}.0.0/16", self.pool))
             .env("ROOTNODE_PROXY_SOCKET", self.file("proxy/control.sock"))
             .env("DOCKER_HOST", self.docker_host())
+            // The default is a share of a disk that others fill too.
+            .env("ROOTNODE_MIN_FREE_DISK_MB", "1024")
             .env("SENTINEL", SENTINEL)
             .envs(self.agent_env.lock().expect("the settings").iter().cloned());
         agent

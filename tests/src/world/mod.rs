@@ -3,7 +3,6 @@
 //! `outside` holds the LAN's bridge, and plays the trusted LAN, the resolver and the internet.
 //! Unless a test says otherwise, the platform drops every connection that a lab host opens to it.
 
-mod bare;
 mod browser;
 mod gateway;
 mod lab_host;
@@ -17,10 +16,9 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-pub use bare::BareWorld;
 pub use browser::Browser;
 pub use gateway::{GATEWAY_PORT, GATEWAY_URL, Socket, Visitor, converse, lab_hostname};
-pub use lab_host::{Daemon, LabHost};
+pub use lab_host::{Daemon, LabHost, daemon_settings};
 pub use machine::{Machine, Network};
 pub use platform::{DATABASE, KEY, Platform};
 use rootnode_certs::{Authority, Role};
@@ -39,7 +37,7 @@ pub const PLATFORM: &str = "192.168.77.10";
 /// In the environment of every one of our processes.
 pub const SENTINEL: &str = "sentinel-3f9c1a7e";
 
-fn host_address(number: u8) -> String {
+pub fn host_address(number: u8) -> String {
     format!("192.168.77.{}", 20 + number)
 }
 
@@ -81,11 +79,7 @@ impl World {
 
     pub fn with(daemon: Daemon, templates: &[(&str, &str)]) -> Self {
         let dir = Scratch::new();
-        let outside = Machine::boot(&dir.path().join("outside"));
-        outside.sh(&format!(
-            "ip link add lan address 02:00:00:00:77:01 type bridge; ip link set lan up; ip address add {LAN}/24 dev lan
-             ip address add {INTERNET}/32 dev lo; ip address add fd00:77::1/64 dev lan nodad"
-        ));
+        let outside = outside(dir.path());
         let ca = Authority::create(&dir.path().join("pki"), tomorrow()).expect("a CA");
         let controller = ca.issue(&Role::Controller, &[], tomorrow()).expect("a certificate");
         controller.save(&dir.path().join("pki"), "controller").expect("saving it");
@@ -207,6 +201,16 @@ impl Drop for World {
 
 pub fn tomorrow() -> SystemTime {
     SystemTime::now() + Duration::from_secs(24 * 60 * 60)
+}
+
+/// The machine that holds the LAN's bridge, `lan`.
+pub fn outside(world: &Path) -> Machine {
+    let outside = Machine::boot(&world.join("outside"));
+    outside.sh(&format!(
+        "ip link add lan address 02:00:00:00:77:01 type bridge; ip link set lan up; ip address add {LAN}/24 dev lan
+         ip address add {INTERNET}/32 dev lo; ip address add fd00:77::1/64 dev lan nodad"
+    ));
+    outside
 }
 
 fn lab_host(world: &Path, outside: &Machine, number: u8, daemon: Daemon) -> LabHost {

@@ -2,19 +2,16 @@
 //! needs no tools. It sends only to addresses on which it listens itself.
 
 use std::{
-    fs::File,
     io::{Read, Write},
     net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket},
-    thread,
     time::Duration,
 };
 
 use anyhow::{Context, anyhow, ensure};
-use nix::sched::{CloneFlags, setns};
 use rootnode_doctor::Check;
 use rootnode_proto::{LabId, ports};
 
-use crate::{doctor::RESTART_AGENT, subnet::Subnet};
+use crate::{doctor::RESTART_AGENT, namespace::NetworkNamespace, subnet::Subnet};
 
 /// Every listener is on this machine. Any longer, and the packet was dropped.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -26,28 +23,13 @@ const FROM_LAB: &[u8] = b"rootnode canary: from the lab";
 const FROM_HOST: &[u8] = b"rootnode canary: from the host";
 
 pub struct Lab {
-    namespace: File,
+    network: NetworkNamespace,
     subnet: Subnet,
 }
 
 impl Lab {
     pub fn open(pid: i64, subnet: Subnet) -> anyhow::Result<Self> {
-        let namespace = File::open(format!("/proc/{pid}/ns/net"));
-        Ok(Self { namespace: namespace.context("opening the lab's network")?, subnet })
-    }
-
-    /// On a thread of its own, since a thread stays in the namespace that it joins.
-    fn inside<T: Send>(
-        &self,
-        work: impl FnOnce() -> anyhow::Result<T> + Send,
-    ) -> anyhow::Result<T> {
-        let enter = || {
-            setns(&self.namespace, CloneFlags::CLONE_NEWNET)
-                .context("entering the lab's network")?;
-            work()
-        };
-        thread::scope(|scope| scope.spawn(enter).join())
-            .map_err(|_| anyhow!("the probe crashed"))?
+        Ok(Self { network: NetworkNamespace::of(pid)?, subnet })
     }
 }
 
@@ -88,7 +70,7 @@ impl Listener {
     /// Each way in which the lab got through.
     fn reached_from(&self, lab: &Lab) -> anyhow::Result<Vec<String>> {
         self.answer_host()?;
-        let tcp = lab.inside(|| self.knock(FROM_LAB))?;
+        let tcp = lab.network.enter(|| self.knock(FROM_LAB))?;
         let (udp, address) = (self.answer_host()?, self.tcp.local_addr()?.ip());
         let open = [(tcp, "TCP"), (udp, "UDP")].into_iter().filter(|(open, _)| *open);
         Ok(open.map(|(_, protocol)| format!("{protocol} to {address}")).collect())
@@ -121,7 +103,7 @@ fn to_host(lab: &Lab) -> anyhow::Result<Vec<String>> {
 
 /// The way to another lab is the way to any other machine: the host would have to forward.
 fn to_neighbour(lab: &Lab, neighbour: &Lab) -> anyhow::Result<Vec<String>> {
-    neighbour.inside(|| Listener::bind(neighbour.subnet.address()))?.reached_from(lab)
+    neighbour.network.enter(|| Listener::bind(neighbour.subnet.address()))?.reached_from(lab)
 }
 
 /// Asks the proxy for a tunnel to a listener on the host, and returns the status of its answer.
@@ -130,7 +112,7 @@ fn through_proxy(lab: &Lab) -> anyhow::Result<String> {
     let listener = Listener::bind(lab.subnet.gateway())?;
     listener.answer_host()?;
     let target = listener.tcp.local_addr()?;
-    lab.inside(|| {
+    lab.network.enter(|| {
         let proxy = SocketAddr::from((lab.subnet.gateway(), ports::PROXY.dialled));
         let mut stream = TcpStream::connect_timeout(&proxy, PATIENCE)?;
         stream.set_read_timeout(Some(PATIENCE))?;

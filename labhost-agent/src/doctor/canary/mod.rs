@@ -3,6 +3,7 @@
 //! Both are accepted and converged like any other lab. They are removed however the test ends, and
 //! after a crash by the next agent.
 
+mod breakout;
 mod escape;
 
 use std::{sync::Arc, time::Duration};
@@ -133,6 +134,8 @@ async fn test(
     };
     let mut checks = vec![Check::pass(READY, "two labs started and became ready")];
     checks.extend(escape::checks(lab, neighbour).await);
+    let privileged = host.labs.record(id).and_then(|lab| lab.spec).is_some_and(|s| s.privileged);
+    checks.extend(breakout::checks(&host.docker, &container, privileged).await);
     if !command.is_empty() {
         let fix = read_log("Try canary_command by hand in a lab of this template.", id);
         checks.push(match host.docker.exec(&container, command, COMMAND_DEADLINE).await {

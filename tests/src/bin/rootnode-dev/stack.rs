@@ -101,6 +101,8 @@ impl Stack {
             .args(["--installation", &self.files.installation, "--docker-host", &self.docker_host])
             .args(["--pki-dir".into(), dir.join("pki"), "--state-dir".into(), dir.join("agent")])
             .args(["--proxy-socket".into(), view.join("proxy/control.sock")])
+            // A developer's disk is often fuller than a lab host's, and queues would outlive the stack.
+            .args(["--min-free-disk-mb=1024", "--uplink-mbit=0"])
             .envs(env::vars().filter(|(name, _)| name == "ROOTNODE_SUBNET_POOL"));
         self.supervisor.start("labhost-agent", &agent)?;
 
@@ -168,10 +170,7 @@ impl Stack {
         let view = &self.files.view;
         self.docker_host = format!("unix://{}.sock", view.display());
         println!("No Docker is running. Starting a private one at {}", self.docker_host);
-        fs::write(
-            view.join("daemon.json"),
-            include_str!("../../../../deploy/lab-host/daemon.json"),
-        )?;
+        fs::write(view.join("daemon.json"), rootnode_tests::world::daemon_settings().to_string())?;
         let mut dockerd = command(
             "dockerd",
             ["-H", &self.docker_host, "--exec-opt=native.cgroupdriver=cgroupfs"],
