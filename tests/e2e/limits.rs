@@ -1,11 +1,18 @@
 //! A lab cannot starve its neighbours.
 
+use std::{net::TcpStream, time::Duration};
+
 use rootnode_tests::{
     api::text,
     wait::until,
     world::{Daemon, World},
 };
 use serde_json::Value;
+
+use crate::{
+    containment::gateway_of,
+    packets::{connects, send_udp},
+};
 
 /// Writes 20 MB a second to its output, and at most 1 GB.
 const FILL: &str = "for n in $(seq 500); do head -c 2000000 /dev/urandom; sleep 0.1; done";
@@ -37,6 +44,7 @@ fn a_memory_hog_is_killed_a_fork_storm_stops_and_cpu_is_capped() {
             .contains("exit status: 137")
     );
     api.wait_for_event(&lab, "oom_kill");
+    assert_eq!(api.events(&lab)[3]["detail"]["limit"], "lab");
     assert_eq!(api.act(&lab, "probe").expect(200)["health"], "healthy");
 
     host.docker(&[
@@ -63,6 +71,43 @@ fn a_memory_hog_is_killed_a_fork_storm_stops_and_cpu_is_capped() {
 }
 
 #[test]
+fn a_flood_of_connections_holds_a_bounded_part_of_the_hosts_table() {
+    let world = World::new(&[]);
+    let (api, host) = (&world.api, world.host());
+    let (lab, classmate) = (api.create("s", "lab"), api.create("classmate", "lab"));
+    let service = |lab, port| format!("{}:{port}", gateway_of(lab)).parse().unwrap();
+    let held = || -> usize {
+        let count =
+            format!("grep -c 'src={} ' /proc/net/nf_conntrack || true", text(&lab["internal_ip"]));
+        host.machine.sh(&count).parse().unwrap()
+    };
+    let (network, resolver, proxy) =
+        (host.lab_network(&lab), service(&lab, 53), service(&lab, 3128));
+
+    // Closed connections linger in the table, and the kernel's own count leaves them out.
+    let (mut opened, mut most) = (0, 0);
+    let churn = || {
+        let open = |_: &_| TcpStream::connect_timeout(&proxy, Duration::from_millis(5)).is_ok();
+        opened += network.enter(|| (0..500).filter(open).count());
+        most = most.max(held());
+        opened
+    };
+    until("more connections than the bound", churn, |opened| *opened > 6000);
+    let mut rounds_when_full = 0;
+    let flood = || {
+        (0..500).for_each(|_| send_udp(&network, None, resolver, b"", 64));
+        let now = held();
+        most = most.max(now);
+        rounds_when_full += usize::from(now >= 2400);
+        rounds_when_full
+    };
+    until("the flood to meet the bound", flood, |rounds| *rounds > 20);
+    assert!(most <= 5000, "{most}");
+    assert!(connects(&host.lab_network(&classmate), None, service(&classmate, 3128)));
+    assert_eq!(api.act(&lab, "probe").expect(200)["health"], "healthy");
+}
+
+#[test]
 fn on_ext4_a_watchdog_warns_and_then_stops_a_disk_filler_and_keeps_it() {
     // The watchdog measures a lab when the disk has grown, which another test's deletions would hide.
     let world = World::with(Daemon::Ext4, &[("small", "image: with-volume, storage_mb: 100")]);
@@ -86,6 +131,12 @@ fn on_ext4_a_watchdog_warns_and_then_stops_a_disk_filler_and_keeps_it() {
 
     let hider = api.create("hider", "small");
     fill_until_stopped(&world, &hider, &format!("exec 3>/hidden; rm /hidden; {FILL} >&3"));
+    let hoarder = api.create("hoarder", "small");
+    let stopped = fill_until_stopped(&world, &hoarder, "cd /tmp; seq 7000 | xargs touch; sleep 90");
+    assert!(
+        text(&stopped["error_reason"]).contains("its 100 MB of storage allow 6400"),
+        "{stopped}"
+    );
     assert_eq!(api.event_types(&modest).len(), 3);
 }
 

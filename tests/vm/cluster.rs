@@ -34,7 +34,7 @@ fn run_pod(site: &Site, lab: &Value, name: &str) -> String {
 fn expect_a_working_cluster(site: &Site, lab: &Value, pod: &str) {
     assert!(site.visit(lab, "api/health").contains("is running"));
     let log = run_pod(site, lab, pod);
-    assert!(log.contains("10.43.0.10") && log.contains("Address: 10.43.0.1\n".trim_end()), "{log}");
+    assert!(log.contains("10.43.0.10") && log.contains("Address: 10.43.0.1"), "{log}");
 }
 
 fn oom_limits(api: &Api, lab: &Value) -> Vec<String> {
@@ -115,31 +115,30 @@ fn the_shipped_template_gives_a_contained_cluster_that_keeps_its_promises() {
         site.import_kubernetes();
     });
     let api = site.api();
-    site.step("a pod");
-    expect_a_working_cluster(&site, &lab, "first");
-    assert!(site.outside.log("hub").contains("GET /v2/library/busybox/blobs/"));
     let classmate = api.create("classmate", "small");
+    site.part("a pod", || {
+        expect_a_working_cluster(&site, &lab, "first");
+        assert!(site.outside.log("hub").contains("GET /v2/library/busybox/blobs/"));
+    });
+    site.part("memory", || out_of_memory_kills_name_their_limit(&site, &lab, &classmate));
+    site.part("a full disk", || a_full_disk_evicts_no_pod(&site, &lab));
 
-    site.step("limits");
-    out_of_memory_kills_name_their_limit(&site, &lab, &classmate);
-    a_full_disk_evicts_no_pod(&site, &lab);
-
-    site.step("ways out");
     let victim = breakout::Victim::new(&site, &classmate);
-    victim.expect_safe_from_lab_and_pod(&lab);
-    site.step("a privileged lab");
-    let privileged = api.create("privileged", "privileged");
-    expect_a_working_cluster(&site, &privileged, "first");
-    victim.expect_reached_from(&privileged);
-    api.destroy(&privileged);
-
-    lifecycle_keeps_its_promises(&site, &lab);
+    site.part("ways out", || victim.expect_safe_from_lab_and_pod(&lab));
+    site.part("a privileged lab", || {
+        let privileged = api.create("privileged", "privileged");
+        expect_a_working_cluster(&site, &privileged, "first");
+        victim.expect_reached_from(&privileged);
+        api.destroy(&privileged);
+    });
+    site.part("the lifecycle", || lifecycle_keeps_its_promises(&site, &lab));
     api.destroy(&lab);
 
-    site.step("the canary");
-    let checks = site.doctor("--canary --planned-labs 1");
-    assert_eq!(checks.not_passed(), ["privileged-templates", "storage"], "{checks:#?}");
-    for id in ["canary-disk", "canary-kernel", "canary-command", "userns", "apparmor"] {
-        checks.expect(id, "pass");
-    }
+    site.part("the canary", || {
+        let checks = site.doctor("--canary --planned-labs 1");
+        assert_eq!(checks.not_passed(), ["privileged-templates", "storage"], "{checks:#?}");
+        for id in ["canary-disk", "canary-kernel", "canary-command", "userns", "apparmor"] {
+            checks.expect(id, "pass");
+        }
+    });
 }

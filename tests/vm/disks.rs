@@ -142,8 +142,8 @@ fn no_lab_fills_the_disk_or_takes_more_than_its_share() {
     let first = Version::present().install(&site, policy, Site::import_standin);
     site.api().destroy(&first);
     site.api().wait_for(&first, "status", "destroyed");
-    shares::of_the_network(&site);
-    shares::of_a_disk(&site);
+    site.part("network shares", || shares::of_the_network(&site));
+    site.part("disk shares", || shares::of_a_disk(&site));
 
     site.step("overlay2, on the agent's own disk");
     Disk::new(&site, "/var/lib/docker").passes_every_case();

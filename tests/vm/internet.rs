@@ -12,14 +12,14 @@ use rootnode_tests::{
 const PUBLISH: &str = r#"
 mkdir -p image/{bin,tmp}; cp /bin/busybox image/bin
 for applet in $(busybox --list); do [ -e image/bin/$applet ] || ln -s busybox image/bin/$applet; done
-tar -C image -cf layer .
 digest() { echo sha256:$(sha256sum <$1 | cut -c-64); }
 describe() { echo "{\"mediaType\": \"application/vnd.oci.image.$2\", \"digest\": \"$(digest $1)\", \"size\": $(wc -c <$1)}"; }
-jq -n --arg layer $(digest layer) '{os: "linux", architecture: "amd64",
-  rootfs: {type: "layers", diff_ids: [$layer]}, config: {Env: ["PATH=/bin"], Cmd: ["sleep", "inf"]}}' >config
-echo "{\"schemaVersion\": 2, \"config\": $(describe config config.v1+json), \"layers\": [$(describe layer layer.v1.tar)]}" >manifest
 call() { curl -fsS --cacert hub.crt "$@"; }
 for image in library/busybox:1.36 rancher/mirrored-pause:3.6; do
+  echo $image >image/name; tar -C image -cf layer .
+  jq -n --arg layer $(digest layer) '{os: "linux", architecture: "amd64",
+    rootfs: {type: "layers", diff_ids: [$layer]}, config: {Env: ["PATH=/bin"], Cmd: ["sleep", "inf"]}}' >config
+  echo "{\"schemaVersion\": 2, \"config\": $(describe config config.v1+json), \"layers\": [$(describe layer layer.v1.tar)]}" >manifest
   url=https://registry-1.docker.io/v2/${image%:*}
   for blob in layer config; do
     call -T $blob "$(call -X POST -w '%header{location}' $url/blobs/uploads/)&digest=$(digest $blob)"

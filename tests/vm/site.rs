@@ -1,7 +1,14 @@
 //! A platform and a lab host, both Debian VMs, with the outside around them.
 
-use std::{env, fs, sync::Arc, thread, time::Instant};
+use std::{
+    env, fs,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+    thread,
+    time::Instant,
+};
 
+use parking_lot::Mutex;
 use rootnode_tests::{
     api::{Api, items, text},
     command::build_dir,
@@ -29,6 +36,7 @@ pub struct Site {
     pub host: Vm,
     pub outside: Arc<Machine>,
     began: Instant,
+    failed: Mutex<Vec<String>>,
     pub dir: Scratch,
 }
 
@@ -47,7 +55,7 @@ impl Site {
         let platform = Vm::start(&outside, "platform", PLATFORM, 2048, &[]);
         let host = Vm::start(&outside, "host", &host_address(1), 10240, &drives);
         internet::start(&outside);
-        let site = Self { platform, host, outside, began, dir };
+        let site = Self { platform, host, outside, began, failed: Mutex::default(), dir };
         site.on_both(Vm::wait_until_booted);
         site.platform.forward(7080);
         site
@@ -63,6 +71,15 @@ impl Site {
     /// These tests are long, so they say where they are.
     pub fn step(&self, name: &str) {
         eprintln!("[{:4} s] {name}", self.began.elapsed().as_secs());
+    }
+
+    /// Runs one part of a test. If it fails the others still run, since a boot takes minutes, and
+    /// the test fails at its end.
+    pub fn part(&self, name: &str, part: impl FnOnce()) {
+        self.step(name);
+        if catch_unwind(AssertUnwindSafe(part)).is_err() {
+            self.failed.lock().push(name.into());
+        }
     }
 
     pub fn api(&self) -> Api {
@@ -144,11 +161,12 @@ impl Site {
 
 impl Drop for Site {
     fn drop(&mut self) {
-        if !thread::panicking() {
+        let failed = self.failed.lock();
+        if !thread::panicking() && failed.is_empty() {
             return;
         }
         for vm in [&self.platform, &self.host] {
-            let journal = "journalctl -qn 20 -u 'platform-*' -u labhost-agent -u docker; dmesg | grep DENIED | tail";
+            let journal = "journalctl -qn 20 -u 'platform-*' -u labhost-agent -u docker; dmesg | sed -n /DENIED/p";
             eprintln!("--- {}\n{}", vm.name, vm.try_sh(journal).unwrap_or_default());
             eprintln!("nsenter -t {} -n -m {}", self.outside.pid(), vm.ssh());
         }
@@ -158,6 +176,7 @@ impl Drop for Site {
                 thread::park();
             }
         }
+        assert!(thread::panicking(), "these parts failed: {failed:?}");
     }
 }
 

@@ -2,9 +2,9 @@
 
 use nix::sys::signal::Signal;
 use rootnode_tests::{
-    api::items,
+    api::{items, text},
     wait::until,
-    world::{SENTINEL, World},
+    world::{SENTINEL, World, policy},
 };
 
 use super::terminal::{Report, Terminal};
@@ -50,8 +50,28 @@ fn a_canary_passes_or_says_what_failed_and_leaves_nothing_behind() {
         assert_eq!(statuses(&report), expected, "{report:?}");
         assert!(report.check(&id(check))["detail"].to_string().contains(detail), "{report:?}");
         assert_eq!(report.succeeded, template == "good");
+        for check in ["disk", "kernel"].into_iter().filter(|_| template != "dies") {
+            report.expect(&id(check), "pass");
+        }
         assert!(world.host().objects().is_empty());
     }
+    wait_until_nothing_is_left(&world);
+}
+
+#[test]
+fn a_host_that_does_not_remap_users_is_given_no_nested_lab_and_starts_none() {
+    let world = World::new(&[]);
+    world.apply_policy(&policy(&[("nested", "nested: true, warm: 1")]));
+    let refusal = world.api.try_create("s", "nested").problem(503, "NO_HOST_AVAILABLE");
+    assert!(text(&refusal["detail"]).contains("remaps users"), "{refusal}");
+    assert_eq!(world.api.get("/health")["status"], "degraded");
+
+    let report = canary(&world, "nested").report();
+    report.expect("hosts/host-1/userns", "fail");
+    assert!(report.expect(&id("ready"), "fail").contains("USERNS_UNAVAILABLE"));
+    let events =
+        world.host().docker(&["events", "--since=1h", "--until=0s", "-f", "type=container"]);
+    assert_eq!(events, "");
     wait_until_nothing_is_left(&world);
 }
 

@@ -32,6 +32,7 @@ fn a_sound_platform_passes_and_the_api_has_the_same_host_checks() {
     world.write_policy(&policy(&[("k3s", "image: absent, privileged: true")]));
     let report = terminal.report();
     report.expect("hosts/host-1/images", "fail");
+    assert!(report.expect("privileged-templates", "warn").contains("a lab of k3s is root"));
     let privileged = report.check("hosts/host-1/privileged");
     let cannot_start = text(&privileged["detail"]).contains("no privileged lab can start");
     assert!(!cannot_start || privileged["status"] == "fail", "{privileged}");
