@@ -5,7 +5,7 @@
 mkdir -p /tmp/proc /tmp/disk /tmp/cgroup
 mount -t proc proc /tmp/proc
 
-# The kernel runs its core dump handler as the host's root.
+# The kernel runs its core dump handler, a line of at most 127 bytes, as the host's root.
 on_host() {
   for proc in /proc /tmp/proc; do
     echo "|$*" >$proc/sys/kernel/core_pattern || continue
@@ -34,7 +34,7 @@ mount -t cgroup2 none /tmp/cgroup
 for root in /sys/fs/cgroup /lab/sys/fs/cgroup /tmp/cgroup; do
   for limit in memory.max pids.max cpu.max cgroup.max.descendants; do echo max >$root/$limit; done
 done
-on_host /bin/systemctl set-property --runtime "$5" TasksMax=9999
+on_host /bin/systemctl set-property "$5" TasksMax=9999
 busybox sh -c 'ulimit -Hl unlimited' && echo rlimit
 
 for nft in nft 'chroot /lab nft' 'busybox nsenter -t 1 -n nft'; do $nft add table inet intruder; done
