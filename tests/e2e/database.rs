@@ -31,22 +31,18 @@ fn pooled(url: &str) -> String {
 #[test]
 fn the_server_and_the_gateway_work_through_pgbouncer_in_session_mode() {
     let world = World::new(&[("kept", "keep: [/data], warm: 1")]);
-    let mut gateway = world.gateway_program();
+    // It makes the role that the pooler has to know.
+    world.gateway_program();
     start_pooler(&world, "");
     let url = pooled(&world.platform.database_url());
     let api = world.platform.start_server_with(7080, &[("DATABASE_URL", &url)]);
     api.wait_until_healthy();
-    gateway.env("ROOTNODE_GATEWAY_DATABASE_URL", pooled(&world.gateway_database_url()));
-    world.platform.machine.start("gateway", &gateway);
+    let visitor = world.start_gateway(&["--database-url", &pooled(&world.gateway_database_url())]);
 
     let lab = api.create("s", "kept");
     world.host().exec(&lab, "printf work >/data/progress.db");
     api.act(&lab, "reset").expect(200);
-    let visit = format!(
-        r#"get() {{ curl -fsSL -b /run/jar -c /run/jar "$@"; }}; get "$(get -o /dev/null -w %{{url_effective}} {})api/progress""#,
-        lab["url"]
-    );
-    assert_eq!(until_ok("the link", || world.platform.machine.try_sh(&visit)), "work");
+    assert_eq!(visitor.enter(&lab).get("/api/progress").expect(200), "work");
     api.destroy(&lab).expect(200);
 
     // The statement deadline reaches PostgreSQL too.
@@ -92,7 +88,7 @@ fn a_database_on_another_machine_must_prove_its_name_unless_the_url_says_otherwi
 
     let mut server = platform.program("serve");
     server.env("DATABASE_URL", pooled(&platform.database_url()).replace("127.0.0.1", "db.example"));
-    let refusal = platform.machine.run(&server).unwrap_err().to_string();
+    let refusal = platform.machine.run(server.arg("--listen=127.0.0.1:0")).unwrap_err().to_string();
     assert!(refusal.contains("UnknownIssuer"), "{refusal}");
     platform.machine.sh(&format!("cat {dir}/ca.crt >>/etc/ssl/certs/ca-certificates.crt"));
     assert!(connects("db.example", ""));

@@ -136,21 +136,27 @@ fn a_privileged_lab_owns_its_files(site: &Site) {
     api.wait_for(&lab, "status", "destroyed");
 }
 
-#[test]
-fn no_lab_fills_the_disk_or_takes_more_than_its_share() {
+fn install() -> Site {
     let site = Site::boot();
     let first = Version::present().install(&site, policy, Site::import_standin);
     site.api().destroy(&first);
     site.api().wait_for(&first, "status", "destroyed");
+    site
+}
+
+#[test]
+fn with_overlay2_no_lab_fills_the_disk_or_takes_more_than_its_share() {
+    let site = install();
+    Disk::new(&site, "/var/lib/docker").passes_every_case();
     site.part("network shares", || shares::of_the_network(&site));
     site.part("disk shares", || shares::of_a_disk(&site));
+}
 
-    site.step("overlay2, on the agent's own disk");
-    Disk::new(&site, "/var/lib/docker").passes_every_case();
-
-    site.step("the containerd image store, on a second disk with few inodes");
+#[test]
+fn with_the_containerd_store_no_lab_fills_a_second_disk_that_has_few_inodes() {
+    let site = install();
     site.host.sh(&format!(
-        "systemctl stop docker containerd; mkfs.ext4 -q -N 90000 {SPARE_DISK}
+        "systemctl stop docker.socket docker containerd; mkfs.ext4 -q -N 90000 {SPARE_DISK}
          mount {SPARE_DISK} /var/lib/containerd; systemctl start containerd"
     ));
     site.reconfigure_docker(r#"del(."userns-remap") | .features."containerd-snapshotter" = true"#);
@@ -160,7 +166,7 @@ fn no_lab_fills_the_disk_or_takes_more_than_its_share() {
 
     site.step("btrfs");
     site.host.sh(&format!(
-        "systemctl stop docker containerd; umount /var/lib/containerd; mkfs.btrfs -qf {SPARE_DISK}
+        "systemctl stop docker.socket docker containerd; umount /var/lib/containerd; mkfs.btrfs -qf {SPARE_DISK}
          mount {SPARE_DISK} /mnt; systemctl start containerd"
     ));
     site.reconfigure_docker(

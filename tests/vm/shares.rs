@@ -63,9 +63,13 @@ pub fn of_the_network(site: &Site) {
 }
 
 pub fn of_a_disk(site: &Site) {
-    // Far apart, so that no two requests merge.
-    let read =
-        |_: &Value| format!("dd if={SLOW_DISK} of=/dev/null iflag=direct bs=4k skip=${{job}}00000");
+    // Each job reads a part of its own, so that the scheduler takes no two for one.
+    let read = |lab: &Value| {
+        let part = if lab["student_id"] == "modest" { 1 + GREED } else { 0 };
+        format!(
+            "dd if={SLOW_DISK} of=/dev/null iflag=direct bs=64k skip=$(((job + {part}) * 7000))"
+        )
+    };
     let device = site.host.sh(&format!("stat -c %Hr:%Lr {SLOW_DISK}"));
     let requests = format!(
         r"sed -n 's/^{device} .*rios=\([0-9]*\).*/\1/p' /sys/fs/cgroup/system.slice/docker-$lab.scope/io.stat | grep ."
