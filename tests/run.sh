@@ -7,6 +7,9 @@ cd "$(dirname "$0")/.."
 mode=
 case ${1:-} in --soak | --vm) mode=$1 && shift ;; esac
 [ "$mode" != --soak ] || export ROOTNODE_SOAK=1
+# Each commit is tried on another sample.
+commit=$(git rev-parse --short=8 HEAD 2>/dev/null || echo 1)
+export ROOTNODE_SEED=${ROOTNODE_SEED:-$((16#$commit))}
 # shellcheck source=tests/tools.sh
 . tests/tools.sh
 

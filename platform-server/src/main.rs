@@ -1,5 +1,5 @@
-//! The platform's server. A request (`api`) writes intent to PostgreSQL (`store`) as `lifecycle`
-//! allows, and one loop for each host (`tasks`) carries it to that host's agent (`agent`).
+//! The platform's server. A request (`api`) runs a use case (`service`), which writes what `domain`
+//! decides to PostgreSQL (`store`). One loop for each host (`tasks`) carries that to its agent.
 
 mod add_host;
 mod agent;
@@ -7,15 +7,16 @@ mod api;
 mod archive;
 mod config;
 mod doctor;
+mod domain;
 mod gateway;
 mod keys;
-mod lifecycle;
 mod line;
 mod metrics;
 mod placement;
 mod renewal;
 mod report;
 mod secret;
+mod service;
 mod settings;
 mod store;
 mod tasks;

@@ -217,6 +217,21 @@ pub fn for_pool<'a>(hosts: &'a [Host], spec: &LabSpec) -> Option<&'a Host> {
     best(able.filter(|host| host.free().lacks(need).is_none() && host.admits(need)), spec)
 }
 
+/// How many of a host's waiting labs, which need this much each, may start now.
+pub fn admissible(host: &Host, waiting: &[Room]) -> usize {
+    // With nothing left to leave, the capacity has been lowered since. The promise stands.
+    if host.occupied.labs + waiting.len() as i64 <= host.reserved.labs {
+        return waiting.len();
+    }
+    let mut vacant = host.capacity - host.occupied;
+    let fits = |need: &&Room| {
+        let fits = vacant.lacks(**need).is_none();
+        vacant = vacant - **need;
+        fits
+    };
+    waiting.iter().take_while(fits).count()
+}
+
 /// How many more students' labs like this one fit.
 pub fn room_for(hosts: &[Host], spec: &LabSpec) -> i64 {
     let need = Room::of(spec);

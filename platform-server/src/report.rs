@@ -12,7 +12,7 @@ use rootnode_proto::{
 };
 use serde_json::json;
 
-use crate::placement::Room;
+use crate::{domain::Failure, placement::Room};
 
 const MAX_DETAIL: usize = 4096;
 const MAX_LINE: usize = 300;
@@ -31,12 +31,6 @@ fn word(text: String, what: &str) -> anyhow::Result<Option<String>> {
     let plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
     ensure!(plain && text.len() <= 64, "bad {what}");
     Ok(Some(text).filter(|text| !text.is_empty()))
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Failure {
-    pub code: String,
-    pub detail: String,
 }
 
 /// Where a lab is and how it does.

@@ -10,12 +10,11 @@ use rootnode_tests::{
 use serde_json::{Value, json};
 
 use crate::{
-    faults::{self, Fault, NFT, Seams},
+    faults::{self, Fault, INSPECT, NFT, Seams},
     invariants::{assert_legal_history, wait_for_agreement},
     sample,
 };
 
-const INSPECT: &str = "GET */containers/rootnode-lab-*";
 const START: [&str; 3] = [INSPECT, "POST */start", "POST */wait"];
 const MAKE: [&str; 5] = [
     "GET */images/with-volume*",

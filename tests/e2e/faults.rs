@@ -31,6 +31,7 @@ pub enum Fault {
     HoldAfter,
 }
 
+pub const INSPECT: &str = "GET */containers/rootnode-lab-*";
 /// The step that loads the firewall. Any other step is a Docker request such as `POST */start`.
 pub const NFT: &str = "nft";
 
@@ -51,7 +52,16 @@ esac
 
 pub struct Seams {
     dir: PathBuf,
-    docker_fault: Arc<Mutex<Option<(String, Fault, PathBuf)>>>,
+    docker_fault: Arc<Mutex<Option<DockerFault>>>,
+}
+
+#[derive(Clone)]
+struct DockerFault {
+    step: String,
+    fault: Fault,
+    flags: PathBuf,
+    /// Every matching request meets it until it is released, and not just the next.
+    lasting: bool,
 }
 
 /// Restarts the agent behind the seams.
@@ -89,8 +99,21 @@ impl Seams {
             fs::write(flags.join("order"), format!("{fault:?} {}\n", flags.display())).unwrap();
             fs::rename(flags.join("order"), self.dir.join("armed")).unwrap();
         } else {
-            *self.docker_fault.lock().unwrap() = Some((step.into(), fault, flags.clone()));
+            *self.docker_fault.lock().unwrap() = Some(DockerFault {
+                step: step.into(),
+                fault,
+                flags: flags.clone(),
+                lasting: false,
+            });
         }
+        Armed(flags)
+    }
+
+    /// Makes every matching Docker request meet the fault, until it is released.
+    pub fn arm_lasting(&self, step: &str, fault: Fault) -> Armed {
+        let flags = tempfile::tempdir_in(&self.dir).unwrap().keep();
+        let lasting = DockerFault { step: step.into(), fault, flags: flags.clone(), lasting: true };
+        *self.docker_fault.lock().unwrap() = Some(lasting);
         Armed(flags)
     }
 
@@ -135,13 +158,19 @@ fn matches(step: &str, request_line: &str) -> bool {
 fn relay(
     mut client: UnixStream,
     real: &Path,
-    armed: &Mutex<Option<(String, Fault, PathBuf)>>,
+    armed: &Mutex<Option<DockerFault>>,
 ) -> io::Result<()> {
     let mut request = BufReader::new(client.try_clone()?);
     let mut line = String::new();
     request.read_line(&mut line)?;
-    let taken = armed.lock().unwrap().take_if(|(step, ..)| matches(step, &line));
-    let (fault, dir) = taken.map(|(_, fault, flags)| (Some(fault), flags)).unwrap_or_default();
+    let met = {
+        let mut armed = armed.lock().unwrap();
+        armed.take_if(|armed| armed.lasting && armed.flags.join("released").exists());
+        let met = armed.clone().filter(|armed| matches(&armed.step, &line));
+        armed.take_if(|armed| met.is_some() && !armed.lasting);
+        met
+    };
+    let (fault, dir) = met.map(|met| (Some(met.fault), met.flags)).unwrap_or_default();
     let fire = || fs::write(dir.join("fired"), "");
     let hold = || fire().and_then(|()| poll(|| fs::metadata(dir.join("released"))).map(drop));
     let fail = |mut client: UnixStream| {

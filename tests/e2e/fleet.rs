@@ -32,7 +32,7 @@ fn switch(api: &Api, id: &str, how: &str) -> rootnode_tests::api::Reply {
 }
 
 /// Spares the test the 15 s after which a silent host counts as down.
-fn lose_first_host(world: &World) {
+pub fn lose_first_host(world: &World) {
     world.host().kill_agent();
     world.wait_until_host_is_missed();
     world.platform.sql(

@@ -93,7 +93,8 @@ pub fn assert_legal_history(world: &World) {
            ('>requested'), ('requested>provisioning'), ('provisioning>running'), ('provisioning>error'),
            ('running>resetting'), ('running>suspended'), ('running>error'), ('resetting>running'),
            ('resetting>error'), ('suspended>running'), ('suspended>resetting'), ('suspended>error'),
-           ('error>resetting'), ('error>provisioning'), ('destroying>destroyed')),
+           ('error>resetting'), ('error>provisioning'), ('destroying>destroyed'),
+           ('destroying>provisioning'), ('destroying>resetting')),
          steps AS (
            SELECT id, environment_id, student_id, status, detail->>'from' AS old, detail->>'to' AS new,
                   lag(detail->>'to') OVER own AS before, lead(id) OVER own AS next,

@@ -39,3 +39,4 @@ mod renewal;
 mod round_trip;
 mod sample;
 mod schemathesis;
+mod ways_out;

@@ -20,6 +20,7 @@ impl Lab<'_> {
         let container = match host.docker.container(self.id()).await? {
             Some(container) if container.running => container,
             Some(stopped) => {
+                self.see_container(&stopped);
                 return Ok(Next::Fail(self.exited(Exit::Code(stopped.exit_code)).await));
             }
             None => return Ok(Next::Fail(self.exited(Exit::Removed).await)),

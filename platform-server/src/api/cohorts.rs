@@ -21,7 +21,9 @@ use super::{
 };
 use crate::{
     config,
-    store::{self, Action, Cohort, Forecast, Roster},
+    domain::cohort::Action,
+    service,
+    store::{Cohort, Forecast, Roster},
 };
 
 const MAX_STUDENTS: usize = 10_000;
@@ -107,7 +109,7 @@ pub async fn state(
     let policy = app.policy.get();
     let earlier = app.store.cohorts(Some(&name)).await?.pop().map(|cohort| cohort.template);
     let asked = body.template.map(|template| template.0).or(earlier);
-    let (template, _) = store::template_named(&policy, asked.as_deref())?;
+    let (template, _) = service::template_named(&policy, asked.as_deref())?;
     let mut seen = HashSet::new();
     let student_ids =
         body.student_ids.iter().map(|id| id.0.as_str()).filter(|id| seen.insert(*id)).collect();

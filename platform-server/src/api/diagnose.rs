@@ -16,8 +16,9 @@ use super::{
 };
 use crate::{
     agent,
-    lifecycle::Status,
+    domain::Status,
     report::Report,
+    service,
     store::{Environment, RefusalCount},
 };
 
@@ -37,7 +38,7 @@ pub async fn probe(State(app): Shared, Id(id): Id) -> Answer<Json<Environment>> 
             Report::try_from(answer.map_err(agent::explain)?.into_inner().lab.unwrap_or_default())
         };
         let report = ask.await.map_err(|error| Problem::unreachable(error).about(id))?;
-        app.store.observe(&address.lab_host_id, &report, &app.policy.get()).await?;
+        service::observe(&app.store, &address.lab_host_id, &report, &app.policy.get()).await?;
     }
     Ok(Json(app.store.environment(id).await?))
 }

@@ -15,7 +15,7 @@ use super::{
     extract::{Id, Query, Text},
 };
 use crate::{
-    lifecycle::Status,
+    domain::Status,
     store::{Environment, Event, Filter},
 };
 

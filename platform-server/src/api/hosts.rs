@@ -17,6 +17,7 @@ use super::{
 use crate::{
     config::SeededHost,
     placement::Host,
+    service,
     store::{Error, Origin},
 };
 
@@ -161,7 +162,8 @@ pub async fn write_off(
             })
             .await?;
         tracing::warn!(host = %id, "writing off a host");
-        app.store.write_off_labs(id.as_str(), &headers.caller().actor).await
+        service::write_off(&app.store, id.as_str(), &headers.caller().actor, &app.policy.get())
+            .await
     }));
     write_off.await.unwrap_or_else(|panic| std::panic::resume_unwind(panic.into_panic()))?;
     Ok(StatusCode::NO_CONTENT)

@@ -15,8 +15,9 @@ use super::{
     wait::{self, Pending},
 };
 use crate::{
-    lifecycle::Request,
-    store::{self, Environment, NewEnvironment, Ticket},
+    domain::Request,
+    service::{self, NewEnvironment},
+    store::{self, Environment, Ticket},
 };
 
 /// Long enough for a host to come back after its agent or this server has restarted.
@@ -60,7 +61,8 @@ pub async fn create(
     let (policy, caller) = (app.policy.get(), headers.caller());
     let template = body.template.as_ref().map(Text::as_str);
     let new = NewEnvironment { student_id: &body.student_id.0, template };
-    let ticket = patiently(|| app.store.create(&new, &policy, &caller)).await?;
+    let ticket =
+        retry_while_no_host(|| service::create(&app.store, &new, &policy, &caller)).await?;
     wait::answer(&app, &ticket, &headers, StatusCode::CREATED).await
 }
 
@@ -118,11 +120,12 @@ pub async fn destroy(
 
 async fn operate(app: &App, id: Uuid, request: Request, headers: &Headers) -> Answer {
     let (policy, caller) = (app.policy.get(), headers.caller());
-    let ticket = patiently(|| app.store.request(id, request, &policy, &caller)).await;
+    let ticket =
+        retry_while_no_host(|| service::request(&app.store, id, request, &policy, &caller)).await;
     wait::answer(app, &ticket.map_err(Problem::of(id))?, headers, StatusCode::OK).await
 }
 
-async fn patiently<F>(record: impl Fn() -> F) -> store::Result<Ticket>
+async fn retry_while_no_host<F>(record: impl Fn() -> F) -> store::Result<Ticket>
 where
     F: Future<Output = store::Result<Ticket>>,
 {

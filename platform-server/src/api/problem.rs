@@ -73,13 +73,13 @@ impl From<store::Error> for Problem {
         let status = match error {
             NotFound | NoCohort | NoSuchHost => StatusCode::NOT_FOUND,
             HostRemoved(_) | HostHasLabs(_) | HostAnswers => StatusCode::CONFLICT,
-            StudentHasOne(_) | Illegal(_) | CohortHasTemplate(_) => StatusCode::CONFLICT,
+            StudentHasOne(..) | Illegal(_) | CohortHasTemplate(_) => StatusCode::CONFLICT,
             UnknownTemplate { .. } | KeyReused => StatusCode::UNPROCESSABLE_ENTITY,
             NoHost(_) | FleetFull(_) | Database(_) => StatusCode::SERVICE_UNAVAILABLE,
         };
         let problem = Self::new(status, error.code(), error.to_string());
         match error {
-            StudentHasOne(id) => problem.about(id),
+            StudentHasOne(id, _) => problem.about(id),
             Database(cause) => {
                 tracing::warn!("a request failed on PostgreSQL: {cause}");
                 let detail = "PostgreSQL did not complete the request, which may or may not have \

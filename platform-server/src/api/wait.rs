@@ -17,8 +17,8 @@ use utoipa::ToSchema;
 
 use super::{Answer, App, Problem, extract::Headers};
 use crate::{
-    lifecycle::Goal,
-    report::Failure,
+    domain::DesiredState,
+    domain::Failure,
     store::{Environment, Outcome, Ticket, Wake},
 };
 
@@ -51,7 +51,7 @@ pub async fn answer(app: &App, ticket: &Ticket, headers: &Headers, done: StatusC
             return Ok((StatusCode::ACCEPTED, location, applied, pending).into_response());
         }
         Some(Outcome::Done) => return Ok((done, location, Json(environment)).into_response()),
-        Some(Outcome::HostDown(host)) if ticket.goal == Goal::Running => {
+        Some(Outcome::HostDown(host)) if ticket.goal == DesiredState::Running => {
             let detail = format!(
                 "The lab host {host} does not answer. The request stands, and goes on when it does."
             );
@@ -76,7 +76,7 @@ pub async fn answer(app: &App, ticket: &Ticket, headers: &Headers, done: StatusC
 async fn outcome(app: &App, ticket: &Ticket) -> Answer<Outcome> {
     let mut wakes = app.store.subscribe(Wake::Environment(ticket.environment_id));
     let budget = app.policy.get().teardown_budget(&ticket.template);
-    let deadline = (ticket.goal != Goal::Running).then(|| Instant::now() + budget);
+    let deadline = (ticket.goal != DesiredState::Running).then(|| Instant::now() + budget);
     let mut untroubled = Instant::now();
     loop {
         let left = deadline.map_or(POLL, |deadline| deadline.duration_since(Instant::now()));

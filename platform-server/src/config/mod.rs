@@ -8,4 +8,4 @@ mod yaml;
 
 pub use gateway_url::{GatewayUrl, Site, is_origin};
 pub use hosts::{SeededHost, seeded_hosts};
-pub use policy::{NAME_RULE, Policy, Template, is_name};
+pub use policy::{IdleRules, NAME_RULE, Policy, Template, is_name};

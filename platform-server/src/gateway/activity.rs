@@ -20,7 +20,7 @@ use tokio::{
 use super::routes::Routes;
 use crate::{
     config::path_pattern,
-    lifecycle::Status,
+    domain::Status,
     store::{Route, Store},
 };
 

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     config::{GatewayUrl, Site},
-    lifecycle::Status,
+    domain::Status,
     secret,
 };
 

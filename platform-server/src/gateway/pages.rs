@@ -5,7 +5,7 @@ use axum::response::{Html, IntoResponse, Response};
 use http::{HeaderValue, StatusCode, header};
 use uuid::Uuid;
 
-use crate::{api::Problem, lifecycle::Status};
+use crate::{api::Problem, domain::Status};
 
 pub struct Page {
     status: StatusCode,

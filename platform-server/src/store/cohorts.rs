@@ -14,7 +14,8 @@ use sqlx::PgConnection;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use super::{Action, Caller, Environment, Error, Origin, Result, Store, Wake, in_time, one, wake};
+use super::{Caller, Environment, Error, Origin, Result, Store, Wake, one, wake, with_deadline};
+use crate::domain::cohort::Action;
 
 pub struct Roster<'a> {
     pub name: &'a str,
@@ -84,7 +85,7 @@ pub struct Forecast {
 
 impl Store {
     pub async fn state_cohort(&self, roster: &Roster<'_>, actor: &str) -> Result<()> {
-        in_time(async {
+        with_deadline(async {
             let mut tx = self.pool.begin().await?;
             let name = roster.name;
             let insert = sqlx::query("INSERT INTO cohorts (name, template) VALUES ($1, $2) ON CONFLICT DO NOTHING");
@@ -139,7 +140,7 @@ impl Store {
     }
 
     pub async fn forecast(&self, roster: &Roster<'_>, room: i64) -> Result<Forecast> {
-        in_time(async {
+        with_deadline(async {
             let mut connection = self.pool.acquire().await?;
             check_template(&mut connection, roster).await?;
             let query = sqlx::query_as(
@@ -160,7 +161,7 @@ impl Store {
 
     /// A retry is asked of the failed students, and anything else of all.
     pub async fn ask_cohort(&self, name: &str, action: Action, caller: &Caller) -> Result<()> {
-        in_time(async {
+        with_deadline(async {
             let mut tx = self.pool.begin().await?;
             lock(&mut tx, name).await?;
             if let (Action::Reset | Action::CleanReset, Some(key)) = (action, &caller.idempotency_key) {
@@ -190,7 +191,7 @@ impl Store {
     }
 
     pub async fn extend_cohort(&self, name: &str, duration: Duration, actor: &str) -> Result<()> {
-        in_time(async {
+        with_deadline(async {
             let mut tx = self.pool.begin().await?;
             lock(&mut tx, name).await?;
             // Two statements, so that the trigger on environments sees the new end.

@@ -6,7 +6,7 @@ use sqlx::types::Json;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use super::{Result, Store, in_time, one};
+use super::{Result, Store, one, with_deadline};
 use crate::report::Refusal;
 
 /// An environment keeps its most recent ones. A student can ask for any number of names.
@@ -33,7 +33,7 @@ pub struct FleetRefusal {
 
 impl Store {
     pub async fn count_refusals(&self, host: &str, refusals: &[Refusal]) -> Result<()> {
-        in_time(async {
+        with_deadline(async {
             let mut tx = self.pool.begin().await?;
             let touched: Vec<Uuid> = sqlx::query_scalar(
                 "INSERT INTO egress_refusals AS old

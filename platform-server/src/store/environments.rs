@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 use uuid::Uuid;
 
 use super::{Error, Result, Store, one};
-use crate::lifecycle::Status;
+use crate::domain::Status;
 
 macro_rules! select_environments {
     ($rest:literal) => {
@@ -15,7 +15,8 @@ macro_rules! select_environments {
             "SELECT environment_id, student_id, lab_host_id, status, routing_token, container_id,
                     container_name, network_id, network_name, network_subnet::text, image_ref,
                     cpu_limit::float8, mem_limit_mb, pids_limit, storage_limit_mb, internal_ip,
-                    internal_port, created_at, started_at, last_active_at, destroy_at, error_reason,
+                    internal_port, created_at, started_at, last_active_at, error_reason,
+                    CASE WHEN spared_until > destroy_at THEN spared_until ELSE destroy_at END AS destroy_at,
                     template, cohort, health, health_detail, error_code, storage_enforcement
              FROM environments ",
             $rest

@@ -2,7 +2,7 @@
 
 use uuid::Uuid;
 
-use crate::lifecycle::Status;
+use crate::{domain::Environment, placement::Refusal};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -24,10 +24,10 @@ pub enum Error {
     HostAnswers,
     #[error("There is no template {name:?}. Choose one of: {known}.")]
     UnknownTemplate { name: String, known: String },
-    #[error("This student already has an environment. Use, reset or destroy it.")]
-    StudentHasOne(Uuid),
-    #[error("This is not possible while the environment is {0}. {advice}", advice = advice(*.0))]
-    Illegal(Status),
+    #[error("This student already has an environment, which is {}. {}", .1.status, .1.advice())]
+    StudentHasOne(Uuid, Environment),
+    #[error("This is not possible while the environment is {}. {}", .0.status, .0.advice())]
+    Illegal(Environment),
     #[error(
         "This cohort has environments of the template {0:?}. End it first, or use another name."
     )]
@@ -44,10 +44,12 @@ pub enum Error {
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-fn advice(status: Status) -> &'static str {
-    match status {
-        Status::Destroying | Status::Destroyed => "Create a new one.",
-        _ => "Try again once it is running.",
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::NoHost(why) => Self::NoHost(why),
+            Refusal::Full(what) => Self::FleetFull(what),
+        }
     }
 }
 
@@ -64,7 +66,7 @@ impl Error {
             Self::HostRemoved(_) => "HOST_REMOVED",
             Self::HostHasLabs(_) | Self::HostAnswers => "HOST_IN_USE",
             Self::UnknownTemplate { .. } => "UNKNOWN_TEMPLATE",
-            Self::StudentHasOne(_) => "ENVIRONMENT_EXISTS",
+            Self::StudentHasOne(..) => "ENVIRONMENT_EXISTS",
             Self::Illegal(_) => "ILLEGAL_TRANSITION",
             Self::CohortHasTemplate(_) => "COHORT_TEMPLATE_DIFFERS",
             Self::NoHost(_) => "NO_HOST_AVAILABLE",

@@ -1,16 +1,7 @@
-//! What an operator does to a host: state, enable, disable, drain, remove and write off.
+//! What an operator does to a host: state, enable, disable, drain and remove.
 
-use rootnode_proto::{code, labhost::Phase};
-use serde_json::json;
-use uuid::Uuid;
-
-use super::{Error, Result, Store, in_time, one, room};
-use crate::{
-    config::SeededHost,
-    lifecycle::Goal,
-    placement::Host,
-    report::{Facts, Failure},
-};
+use super::{Error, Result, Store, one, with_deadline};
+use crate::{config::SeededHost, placement::Host};
 
 impl Store {
     /// Adds hosts, or changes what is stated of them.
@@ -56,11 +47,10 @@ impl Store {
         id: &str,
         objection: impl FnOnce(&Host) -> Option<Error>,
     ) -> Result<()> {
-        in_time(async {
-            let mut tx = self.pool.begin().await?;
+        with_deadline(async {
+            let mut tx = self.begin().await?;
             // So that no lab is placed on it between the look and the removal.
-            if let Some(refusal) = room::lock(&mut tx, Some(id)).await?.first().and_then(objection)
-            {
+            if let Some(refusal) = tx.lock_room(Some(id)).await?.first().and_then(objection) {
                 return Err(refusal);
             }
             let remove = sqlx::query(
@@ -68,47 +58,11 @@ impl Store {
                  UPDATE lab_hosts SET enabled = false, removed_at = COALESCE(removed_at, now())
                  WHERE lab_host_id = $1",
             );
-            if remove.bind(id).execute(&mut *tx).await?.rows_affected() == 0 {
+            if remove.bind(id).execute(tx.sql()).await?.rows_affected() == 0 {
                 return Err(Error::NoSuchHost);
             }
-            Ok(tx.commit().await?)
+            tx.commit().await
         })
         .await
-    }
-
-    /// Gives up the labs of a removed host, which will never confirm that they are gone.
-    pub async fn write_off_labs(&self, host: &str, actor: &str) -> Result<()> {
-        // Warm labs first. That waits for any claim under way, whose lab the next statement sees.
-        let warm = sqlx::query(
-            "UPDATE labs SET goal = 'absent', released_at = now()
-             WHERE lab_host_id = $1 AND released_at IS NULL AND environment_id IS NULL",
-        );
-        one(warm.bind(host).execute(&self.pool)).await?;
-        let owners = sqlx::query_scalar(
-            "SELECT DISTINCT environment_id FROM labs WHERE lab_host_id = $1 AND released_at IS NULL",
-        );
-        for id in one(owners.bind(host).fetch_all(&self.pool)).await? {
-            in_time(self.write_off_environment(id, host, actor)).await?;
-        }
-        Ok(())
-    }
-
-    async fn write_off_environment(&self, id: Uuid, host: &str, actor: &str) -> Result<()> {
-        let mut locked = self.lock(id).await?;
-        locked.event("host_written_off", actor, json!({ "lab_host_id": host }));
-        if locked.lab.lab_host_id == host && !locked.lab.released {
-            if locked.lab.goal != Goal::Absent {
-                let detail = format!("the lab's host, {host}, was written off");
-                locked.fail(&Failure { code: code::LAB_LOST.into(), detail }).await?;
-                locked.want(Goal::Absent).await?;
-            }
-            locked.lab.write_seen(&mut locked.tx, Phase::Absent, &Facts::default()).await?;
-        }
-        let earlier = sqlx::query(
-            "UPDATE labs SET goal = 'absent', saving = false, released_at = now()
-             WHERE environment_id = $1 AND lab_host_id = $2 AND released_at IS NULL",
-        );
-        earlier.bind(id).bind(host).execute(&mut *locked.tx).await?;
-        locked.commit().await
     }
 }

@@ -4,11 +4,11 @@ use serde_json::json;
 use sqlx::types::Json;
 use uuid::Uuid;
 
-use super::{Result, Store, create::routing_token, in_time, one};
+use super::{Result, Store, environment_tx::routing_token, one, with_deadline};
 use crate::{
     agent::Address,
     config::{GatewayUrl, Policy},
-    lifecycle::Status,
+    domain::Status,
 };
 
 /// Where an environment's requests go, who may send them, and which of them are activity.
@@ -72,15 +72,15 @@ impl Store {
     }
 
     pub async fn rotate_token(&self, id: Uuid, actor: &str) -> Result<()> {
-        in_time(async {
-            let mut locked = self.lock_live(id).await?;
+        with_deadline(async {
+            let mut env = self.lock_live(id).await?;
             sqlx::query("UPDATE environments SET routing_token = $2 WHERE environment_id = $1")
                 .bind(id)
                 .bind(routing_token())
-                .execute(&mut *locked.tx)
+                .execute(env.tx.sql())
                 .await?;
-            locked.event("token_rotated", actor, json!({}));
-            locked.commit().await
+            env.event("token_rotated", actor, json!({}));
+            env.commit().await
         })
         .await
     }

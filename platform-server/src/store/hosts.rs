@@ -3,7 +3,7 @@
 use rootnode_proto::labhost::HostInfo;
 use uuid::Uuid;
 
-use super::{Error, Result, Store, idle, in_time, locked::SYSTEM, one};
+use super::{Error, Result, SYSTEM, Store, idle, one, with_deadline};
 use crate::{
     agent::Address,
     report::{self, Notice},
@@ -68,7 +68,7 @@ impl Store {
         if one(write(true).execute(&self.pool)).await?.rows_affected() > 0 {
             return Ok(());
         }
-        in_time(async {
+        with_deadline(async {
             let mut tx = self.pool.begin().await?;
             let first = sqlx::query(
                 "INSERT INTO host_status (lab_host_id) VALUES ($1) ON CONFLICT DO NOTHING",

@@ -9,13 +9,12 @@ use serde_json::json;
 use sqlx::{PgConnection, types::Json};
 use uuid::Uuid;
 
-use super::{Result, Store, in_time, one};
-use crate::{
-    config::Policy,
-    lifecycle::{Status, Step},
-};
+use super::{EnvironmentTx, Result, Store, one, with_deadline};
+use crate::{config::Policy, domain::Expiry};
 
-const REAPER: &str = "reaper";
+pub const REAPER: &str = "reaper";
+/// For a student whose work could not be saved to find and remove the cause.
+const TIME_TO_TIDY_UP: Duration = Duration::from_secs(60 * 60);
 /// More than two missed heartbeats.
 pub(super) const OUTAGE: Duration = Duration::from_secs(5);
 
@@ -35,27 +34,50 @@ pub(super) async fn credit_outage(connection: &mut PgConnection, host: &str) -> 
     Ok(())
 }
 
+impl EnvironmentTx {
+    /// Why it is past its time, if it is.
+    pub async fn expiry(&mut self) -> Result<Option<Expiry>> {
+        let query = sqlx::query_as(
+            "SELECT c.ends_at IS NOT NULL, e.created_at + max_lifetime <= now()
+             FROM environments e LEFT JOIN cohorts c ON c.name = e.cohort
+             WHERE environment_id = $1 AND destroy_at <= now() AND (spared_until IS NULL OR spared_until <= now())",
+        );
+        Ok(query.bind(self.id).fetch_optional(self.tx.sql()).await?.map(|row| match row {
+            (true, _) => Expiry::CohortEnded,
+            (false, Some(true)) => Expiry::MaxLifetime,
+            _ => Expiry::Idle,
+        }))
+    }
+
+    pub async fn postpone_expiry(&mut self) -> Result<()> {
+        let update = sqlx::query(
+            "UPDATE environments SET spared_until = now() + $2 WHERE environment_id = $1",
+        );
+        Ok(update.bind(self.id).bind(TIME_TO_TIDY_UP).execute(self.tx.sql()).await.map(drop)?)
+    }
+}
+
 impl Store {
     pub async fn record_activity(&self, id: Uuid) -> Result<()> {
-        in_time(async {
-            let mut locked = self.lock_live(id).await?;
-            restart_clock(&mut locked.tx, id).await?;
-            Ok(locked.tx.commit().await?)
+        with_deadline(async {
+            let mut env = self.lock_live(id).await?;
+            restart_clock(env.tx.sql(), id).await?;
+            env.tx.commit().await
         })
         .await
     }
 
     /// Idleness destroys nothing for `duration` from now. It never shortens an earlier extension.
     pub async fn extend(&self, id: Uuid, duration: Duration, actor: &str) -> Result<()> {
-        in_time(async {
-            let mut locked = self.lock_live(id).await?;
+        with_deadline(async {
+            let mut env = self.lock_live(id).await?;
             let update = sqlx::query_scalar(
                 "UPDATE environments SET extended_until = GREATEST(extended_until, now() + make_interval(secs => $2))
                  WHERE environment_id = $1 RETURNING jsonb_build_object('until', extended_until)",
             );
-            let detail = update.bind(id).bind(duration.as_secs_f64()).fetch_one(&mut *locked.tx).await?;
-            locked.event("extended", actor, detail);
-            locked.commit().await
+            let detail = update.bind(id).bind(duration.as_secs_f64()).fetch_one(env.tx.sql()).await?;
+            env.event("extended", actor, detail);
+            env.commit().await
         })
         .await
     }
@@ -103,29 +125,10 @@ impl Store {
     pub async fn overdue(&self) -> Result<Vec<Uuid>> {
         let query = sqlx::query_scalar(
             "SELECT environment_id FROM environments e JOIN host_status h USING (lab_host_id)
-             WHERE e.status <> 'destroyed' AND e.destroy_at <= now() AND h.up_at >= now() - $1",
+             WHERE e.status <> 'destroyed' AND e.destroy_at <= now() AND h.up_at >= now() - $1
+               AND (e.spared_until IS NULL OR e.spared_until <= now())",
         );
         one(query.bind(OUTAGE).fetch_all(&self.pool)).await
-    }
-
-    /// Looks again under the row's lock, so that activity which came first wins.
-    pub async fn reap(&self, id: Uuid) -> Result<()> {
-        in_time(async {
-            let mut locked = self.lock(id).await?;
-            let why = sqlx::query_scalar(
-                "SELECT CASE WHEN c.ends_at IS NOT NULL THEN 'cohort_ended'
-                             WHEN e.created_at + max_lifetime <= now() THEN 'reaped_max_lifetime'
-                             ELSE 'reaped_idle' END
-                 FROM environments e LEFT JOIN cohorts c ON c.name = e.cohort
-                 WHERE environment_id = $1 AND destroy_at <= now()",
-            );
-            let why: Option<String> = why.bind(id).fetch_optional(&mut *locked.tx).await?;
-            let Some(event) = why else { return Ok(()) };
-            locked.remove_lab(false).await?;
-            locked.step(Step { event: &event, to: Status::Destroying }, REAPER, json!({}));
-            locked.commit().await
-        })
-        .await
     }
 
     pub async fn forget_old_records(&self) -> Result<()> {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
 use utoipa::ToSchema;
 
-use super::{Result, Store, Wake, in_time, one, wake};
+use super::{Result, Store, Wake, one, wake, with_deadline};
 
 /// Each role may do all that the one before it may.
 #[derive(
@@ -70,7 +70,7 @@ async fn issue(connection: &mut PgConnection, name: &str, digest: &[u8]) -> Resu
 
 impl Store {
     pub async fn keys(&self) -> Result<Vec<Key>> {
-        in_time(async { read(&mut *self.pool.acquire().await?, None).await }).await
+        with_deadline(async { read(&mut *self.pool.acquire().await?, None).await }).await
     }
 
     /// Every secret that works now.
@@ -84,7 +84,7 @@ impl Store {
 
     /// `None` when the name is taken.
     pub async fn create_key(&self, name: &str, role: Role, digest: &[u8]) -> Result<Option<Key>> {
-        in_time(async {
+        with_deadline(async {
             let mut tx = self.pool.begin().await?;
             let insert = sqlx::query("INSERT INTO api_keys VALUES ($1, $2) ON CONFLICT DO NOTHING");
             if insert.bind(name).bind(role).execute(&mut *tx).await?.rows_affected() == 0 {
@@ -104,7 +104,7 @@ impl Store {
         digest: &[u8],
         overlap: Duration,
     ) -> Result<Option<Key>> {
-        in_time(async {
+        with_deadline(async {
             let mut tx = self.pool.begin().await?;
             let lock = sqlx::query("SELECT FROM api_keys WHERE name = $1 FOR UPDATE");
             if lock.bind(name).fetch_optional(&mut *tx).await?.is_none() {
@@ -125,7 +125,7 @@ impl Store {
 
     /// False when there is no such key.
     pub async fn revoke_key(&self, name: &str) -> Result<bool> {
-        in_time(async {
+        with_deadline(async {
             let mut tx = self.pool.begin().await?;
             let delete = sqlx::query("DELETE FROM api_keys WHERE name = $1");
             let existed = delete.bind(name).execute(&mut *tx).await?.rows_affected() > 0;

@@ -1,4 +1,5 @@
-//! All SQL. Each public method is a whole operation with a deadline, and no transaction leaves it.
+//! All SQL. A method of [`Store`] is a whole operation with a deadline. Those of [`Tx`] and
+//! [`EnvironmentTx`] are the steps that `service` makes its transactions of.
 //!
 //! An environment's row is locked before any of its labs is touched. That orders everything that
 //! happens to one environment, across all servers.
@@ -6,29 +7,28 @@
 mod census;
 mod cohorts;
 mod connection;
-mod create;
 mod egress;
+mod enums;
+mod environment_tx;
 mod environments;
 mod error;
 mod fleet;
 mod gateway;
 mod hosts;
+mod idempotency;
 mod idle;
 mod inspect;
 mod keys;
 mod labs;
 mod lease;
-mod locked;
 mod members;
-mod observe;
 mod origin;
 mod orphans;
 mod outcome;
 mod pools;
 mod renewal;
-mod request;
 mod room;
-mod supply;
+mod tx;
 mod wake;
 mod wanted;
 mod work;
@@ -37,24 +37,27 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
 pub use cohorts::{Cohort, Forecast, Roster};
-pub use create::{NewEnvironment, template_named};
 pub use egress::{FleetRefusal, RefusalCount};
+pub use environment_tx::{EnvironmentTx, SYSTEM};
 pub use environments::{Environment, Event, Filter};
 pub use error::{Error, Result};
 pub use gateway::Route;
+pub use idempotency::Caller;
+pub use idle::REAPER;
 pub use inspect::Migrations;
 pub use keys::{Key, KeySecret, Role};
+pub use labs::{LabRecord, NewLab};
 pub use lease::Leases;
-pub use members::Action;
+pub use members::MemberTask;
 pub use origin::Origin;
 pub use orphans::Orphan;
 pub use outcome::{Outcome, Ticket};
 pub use pools::Pool;
-pub use request::Caller;
 use secrecy::SecretString;
 use sqlx::{ConnectOptions, Connection, PgConnection, PgPool, postgres::PgPoolOptions};
+pub use tx::Tx;
 pub use wake::Wake;
-pub use work::{Chore, KeptWork, Saved};
+pub use work::{Chore, KeptWork};
 
 use crate::config::GatewayUrl;
 
@@ -71,14 +74,14 @@ pub struct Store {
     gateway: Option<GatewayUrl>,
 }
 
-async fn in_time<T>(operation: impl Future<Output = Result<T>>) -> Result<T> {
+pub async fn with_deadline<T>(operation: impl Future<Output = Result<T>>) -> Result<T> {
     let late = || sqlx::Error::Io(std::io::ErrorKind::TimedOut.into()).into();
     tokio::time::timeout(OPERATION_DEADLINE, operation).await.unwrap_or_else(|_| Err(late()))
 }
 
-/// [`in_time`] for an operation that is one statement.
+/// [`with_deadline`] for an operation that is one statement.
 async fn one<T>(statement: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
-    in_time(async { Ok(statement.await?) }).await
+    with_deadline(async { Ok(statement.await?) }).await
 }
 
 impl Store {

@@ -7,7 +7,7 @@ use sqlx::PgConnection;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use super::{Origin, Result, Store, Wake, in_time, one, wake};
+use super::{Origin, Result, Store, Tx, Wake, one, wake, with_deadline};
 use crate::report::Report;
 
 /// More than a host can run. It bounds what a lying one can make us store.
@@ -26,7 +26,7 @@ pub struct Orphan {
     removing: bool,
 }
 
-pub(super) async fn note(connection: &mut PgConnection, host: &str, report: &Report) -> Result<()> {
+async fn note(connection: &mut PgConnection, host: &str, report: &Report) -> Result<()> {
     let query = if report.phase == Phase::Absent {
         sqlx::query("DELETE FROM orphans WHERE lab_host_id = $1 AND lab_id = $2")
             .bind(host)
@@ -52,7 +52,17 @@ pub(super) async fn note(connection: &mut PgConnection, host: &str, report: &Rep
     Ok(())
 }
 
+impl Tx {
+    pub async fn note_orphan(&mut self, host: &str, report: &Report) -> Result<()> {
+        note(self.sql(), host, report).await
+    }
+}
+
 impl Store {
+    pub async fn note_orphan(&self, host: &str, report: &Report) -> Result<()> {
+        with_deadline(async { note(&mut *self.pool.acquire().await?, host, report).await }).await
+    }
+
     pub async fn orphans(&self) -> Result<Vec<Orphan>> {
         let query = sqlx::query_as(
             "SELECT o.lab_host_id, o.lab_id, l.environment_id, o.running, o.subnet::text, o.first_seen_at,
@@ -65,7 +75,7 @@ impl Store {
 
     /// Asks for an orphan's removal. False when there is no such orphan, or no longer.
     pub async fn remove_orphan(&self, host: &str, lab: &str) -> Result<bool> {
-        in_time(async {
+        with_deadline(async {
             let mut tx = self.pool.begin().await?;
             let marked = sqlx::query(
                 "UPDATE orphans SET remove_generation = generation + 1, remove_request_id = $3

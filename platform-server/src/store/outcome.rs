@@ -3,17 +3,14 @@
 
 use uuid::Uuid;
 
-use super::{Result, Store, locked::Locked, one};
-use crate::{
-    lifecycle::{Goal, Status},
-    report::Failure,
-};
+use super::{EnvironmentTx, Result, Store, one};
+use crate::domain::{DesiredState, Failure, Status};
 
 /// What an accepted request asked for.
 pub struct Ticket {
     pub environment_id: Uuid,
     pub template: String,
-    pub goal: Goal,
+    pub goal: DesiredState,
     pub(super) lab_id: String,
     pub(super) generation: i64,
     /// It was running when the request committed.
@@ -30,16 +27,16 @@ pub enum Outcome {
     Superseded,
 }
 
-impl Locked {
-    pub(super) fn ticket(&self) -> Ticket {
+impl EnvironmentTx {
+    pub fn ticket(&self) -> Ticket {
         Ticket {
             environment_id: self.id,
             template: self.template.clone(),
             // A lab that is being saved is stopped on the way to something else.
             goal: match self.status {
-                Status::Destroying => Goal::Absent,
-                Status::Resetting => Goal::Running,
-                _ => self.lab.goal,
+                Status::Destroying => DesiredState::Absent,
+                Status::Resetting => DesiredState::Running,
+                _ => self.lab.desired,
             },
             done: self.status == Status::Running,
             lab_id: self.lab.lab_id.to_string(),
@@ -86,15 +83,19 @@ impl Store {
             one(query.bind(&ticket.lab_id).bind(ticket.generation).fetch_one(&self.pool)).await?;
         let asked = row.asked;
         Ok(match ticket.goal {
-            Goal::Absent if row.status == Status::Destroyed => Outcome::Done,
-            Goal::Running if row.ready_generation == asked => Outcome::Done,
+            DesiredState::Absent if row.status == Status::Destroyed => Outcome::Done,
+            DesiredState::Running if row.ready_generation == asked => Outcome::Done,
             _ if row.failed_generation == asked => {
                 let (code, detail) = row.error_code.zip(row.error_reason).unwrap_or_default();
                 Outcome::Failed(Failure { code, detail })
             }
-            Goal::Running if row.ready_generation > asked => Outcome::Done,
-            Goal::Stopped if row.settled_generation == asked => Outcome::Done,
-            Goal::Running | Goal::Stopped if row.generation > asked => Outcome::Superseded,
+            DesiredState::Running if row.ready_generation > asked => Outcome::Done,
+            DesiredState::Stopped if row.settled_generation == asked => Outcome::Done,
+            // A failed save lets a resume or a reset call a destroy off.
+            DesiredState::Absent if row.status != Status::Destroying => Outcome::Superseded,
+            DesiredState::Running | DesiredState::Stopped if row.generation > asked => {
+                Outcome::Superseded
+            }
             _ if row.host_down => Outcome::HostDown(row.lab_host_id),
             _ => Outcome::Pending,
         })

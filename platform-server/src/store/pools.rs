@@ -1,19 +1,15 @@
 //! Warm pools: labs that no environment points at yet.
 
+use std::time::Duration;
+
 use chrono::{DateTime, Utc};
-use rootnode_proto::labhost::Phase;
 use serde::Serialize;
 use serde_json::json;
 use sqlx::{PgConnection, types::Json};
 use utoipa::ToSchema;
 
-use super::{Result, Store, Wake, in_time, labs::Lab, one, room, supply, wake};
-use crate::{
-    config::Policy,
-    lifecycle::Goal,
-    placement::{self, Room},
-    report::Report,
-};
+use super::{LabRecord, Result, Store, Tx, Wake, one, wake, with_deadline};
+use crate::{config::Policy, placement};
 
 #[derive(Serialize, ToSchema, sqlx::FromRow)]
 pub struct Pool {
@@ -32,18 +28,7 @@ pub struct Pool {
     pub failures: i32,
     last_error: Option<String>,
     /// The pool starts no lab before this.
-    retry_at: Option<DateTime<Utc>>,
-}
-
-impl Pool {
-    /// After a failure, one lab at a time finds out whether the template works again.
-    fn missing(&self) -> i64 {
-        let missing = self.warm - self.ready - self.starting;
-        match self.retry_at {
-            None => missing,
-            Some(at) => missing.min(i64::from(self.starting == 0 && at <= Utc::now())),
-        }
-    }
+    pub retry_at: Option<DateTime<Utc>>,
 }
 
 fn templates(policy: &Policy) -> Json<Vec<serde_json::Value>> {
@@ -69,42 +54,53 @@ async fn read(connection: &mut PgConnection, policy: &Policy) -> Result<Vec<Pool
     Ok(query.bind(templates(policy)).fetch_all(connection).await?)
 }
 
-/// What a report on a warm lab means for its pool. One that fails or falls ill is dropped.
-pub(super) async fn note(
-    connection: &mut PgConnection,
-    lab: &mut Lab,
-    report: &Report,
-) -> Result<()> {
-    let problem = match (&report.failure, report.phase, &report.facts.degraded) {
-        (Some(failure), ..) => format!("{}: {}", failure.code, failure.detail),
-        (None, Phase::Running, Some(why)) => format!("degraded: {why}"),
-        (None, Phase::Running, None) => {
-            let forgive = sqlx::query(
-                "DELETE FROM pool_failures f USING labs l WHERE l.lab_id = $1 AND f.template = l.template",
-            );
-            forgive.bind(lab.lab_id.as_str()).execute(connection).await?;
-            return Ok(());
-        }
-        _ => return Ok(()),
-    };
-    tracing::warn!(lab = %lab.lab_id, ?problem, "dropping a warm lab");
-    lab.want(connection, Goal::Absent, false).await?;
-    let back_off = sqlx::query(
-        "INSERT INTO pool_failures AS f SELECT template, spec, 1, $2, now() + INTERVAL '1s' FROM labs WHERE lab_id = $1
-         ON CONFLICT (template) DO UPDATE SET spec = EXCLUDED.spec, last_error = $2,
-           failures = CASE WHEN f.spec = EXCLUDED.spec THEN f.failures + 1 ELSE 1 END,
-           retry_at = now() + INTERVAL '1s' * CASE WHEN f.spec = EXCLUDED.spec
-                                                   THEN LEAST(300, 2 ^ LEAST(f.failures, 9)) ELSE 1 END",
-    );
-    back_off.bind(lab.lab_id.as_str()).bind(problem).execute(connection).await?;
-    Ok(())
+impl Tx {
+    pub async fn pools(&mut self, policy: &Policy) -> Result<Vec<Pool>> {
+        read(self.sql(), policy).await
+    }
+
+    /// A student was given a lab within the last half second.
+    pub async fn students_are_arriving(&mut self) -> Result<bool> {
+        let query = sqlx::query_scalar(
+            "SELECT EXISTS (SELECT FROM labs WHERE released_at IS NULL AND given_at > now() - INTERVAL '500ms')",
+        );
+        Ok(query.fetch_one(self.sql()).await?)
+    }
+
+    pub async fn forget_pool_failures(&mut self, lab: &LabRecord) -> Result<()> {
+        let delete = sqlx::query(
+            "DELETE FROM pool_failures f USING labs l WHERE l.lab_id = $1 AND f.template = l.template",
+        );
+        Ok(delete.bind(lab.lab_id.as_str()).execute(self.sql()).await.map(drop)?)
+    }
+
+    /// Returns how many labs of this lab's spec have now failed in a row.
+    pub async fn count_pool_failure(&mut self, lab: &LabRecord, problem: &str) -> Result<u32> {
+        let upsert = sqlx::query_scalar(
+            "INSERT INTO pool_failures AS f SELECT template, spec, 1, $2, now() FROM labs WHERE lab_id = $1
+             ON CONFLICT (template) DO UPDATE SET spec = EXCLUDED.spec, last_error = $2,
+               failures = CASE WHEN f.spec = EXCLUDED.spec THEN f.failures + 1 ELSE 1 END
+             RETURNING failures",
+        );
+        let failures: i32 =
+            upsert.bind(lab.lab_id.as_str()).bind(problem).fetch_one(self.sql()).await?;
+        Ok(failures.unsigned_abs())
+    }
+
+    pub async fn put_off_pool(&mut self, lab: &LabRecord, wait: Duration) -> Result<()> {
+        let update = sqlx::query(
+            "UPDATE pool_failures f SET retry_at = now() + $2 FROM labs l
+             WHERE l.lab_id = $1 AND f.template = l.template",
+        );
+        Ok(update.bind(lab.lab_id.as_str()).bind(wait).execute(self.sql()).await.map(drop)?)
+    }
 }
 
 impl Store {
     pub async fn pools(&self, policy: &Policy) -> Result<Vec<Pool>> {
         let hosts = self.hosts().await?;
         let mut pools =
-            in_time(async { read(&mut *self.pool.acquire().await?, policy).await }).await?;
+            with_deadline(async { read(&mut *self.pool.acquire().await?, policy).await }).await?;
         for pool in &mut pools {
             pool.default = pool.template == policy.default_template;
             pool.room = placement::room_for(&hosts, &policy.templates[&pool.template].spec);
@@ -133,43 +129,6 @@ impl Store {
         );
         let hosts: Vec<String> = one(trim.bind(templates(policy)).fetch_all(&self.pool)).await?;
         let wakes: Vec<_> = hosts.into_iter().map(Wake::Host).collect();
-        in_time(async { wake::send(&mut *self.pool.acquire().await?, &wakes).await }).await
-    }
-
-    /// Starts what the pools lack, as far as hosts are idle and have room.
-    pub async fn refill_pools(&self, policy: &Policy) -> Result<()> {
-        in_time(async {
-            let mut tx = self.pool.begin().await?;
-            if read(&mut tx, policy).await?.iter().all(|pool| pool.missing() <= 0) {
-                return Ok(());
-            }
-            // A class that is arriving has the hosts and the database to itself.
-            let arriving = sqlx::query_scalar(
-                "SELECT EXISTS (SELECT FROM labs WHERE released_at IS NULL AND given_at > now() - INTERVAL '500ms')",
-            );
-            if arriving.fetch_one(&mut *tx).await? {
-                return Ok(());
-            }
-            let (mut hosts, mut wakes) = (room::lock(&mut tx, None).await?, Vec::new());
-            let mut pools = read(&mut tx, policy).await?;
-            // The emptiest first, so that one large pool does not starve the rest.
-            pools.sort_by_key(|pool| pool.ready + pool.starting);
-            for pool in pools {
-                let spec = &policy.templates[&pool.template].spec;
-                let need = Room::of(spec);
-                for _ in 0..pool.missing() {
-                    let Some(host) = placement::for_pool(&hosts, spec) else { break };
-                    let lab = supply::insert(&mut tx, host, &pool.template, spec, None, None).await?;
-                    for host in hosts.iter_mut().filter(|host| host.lab_host_id == lab.lab_host_id) {
-                        (host.reserved, host.occupied) = (host.reserved + need, host.occupied + need);
-                        host.starting += 1;
-                    }
-                    wakes.push(Wake::Host(lab.lab_host_id));
-                }
-            }
-            wake::send(&mut tx, &wakes).await?;
-            Ok(tx.commit().await?)
-        })
-        .await
+        with_deadline(async { wake::send(&mut *self.pool.acquire().await?, &wakes).await }).await
     }
 }

@@ -5,11 +5,7 @@
 
 use sqlx::PgConnection;
 
-use super::{
-    Error, Result, Store, Wake, in_time,
-    labs::{Lab, yielding_labs},
-    one, wake,
-};
+use super::{Error, Result, Store, Tx, one, with_deadline};
 use crate::placement::Host;
 
 /// One host or all. Orphans are counted one by one, since there are normally none.
@@ -47,21 +43,23 @@ async fn read(connection: &mut PgConnection, only: Option<&str>) -> Result<Vec<H
     Ok(query.bind(only).fetch_all(connection).await?)
 }
 
-/// One host or all, whose room nobody else takes until the transaction ends.
-pub(super) async fn lock(connection: &mut PgConnection, only: Option<&str>) -> Result<Vec<Host>> {
-    sqlx::query("SELECT pg_advisory_xact_lock(hashtextextended('room', 0))")
-        .execute(&mut *connection)
-        .await?;
-    read(connection, only).await
+impl Tx {
+    /// One host or all, whose room nobody else takes until the transaction ends.
+    pub async fn lock_room(&mut self, only: Option<&str>) -> Result<Vec<Host>> {
+        sqlx::query("SELECT pg_advisory_xact_lock(hashtextextended('room', 0))")
+            .execute(self.sql())
+            .await?;
+        read(self.sql(), only).await
+    }
 }
 
 impl Store {
     pub async fn hosts(&self) -> Result<Vec<Host>> {
-        in_time(async { read(&mut *self.pool.acquire().await?, None).await }).await
+        with_deadline(async { read(&mut *self.pool.acquire().await?, None).await }).await
     }
 
     pub async fn host(&self, id: &str) -> Result<Host> {
-        let found = in_time(async { read(&mut *self.pool.acquire().await?, Some(id)).await });
+        let found = with_deadline(async { read(&mut *self.pool.acquire().await?, Some(id)).await });
         found.await?.pop().ok_or(Error::NoSuchHost)
     }
 
@@ -79,37 +77,5 @@ impl Store {
              FROM parts GROUP BY 1, 2, 3, 4, 5 HAVING (sum(labs), sum(memory_mb), sum(milli_cpus)) <> (0, 0, 0)",
         );
         one(merge.execute(&self.pool)).await.map(drop)
-    }
-
-    /// Lets in, in order, the waiting labs whose room has been left.
-    pub async fn admit(&self, host: &str) -> Result<()> {
-        in_time(async {
-            let mut tx = self.pool.begin().await?;
-            let Some(host) = lock(&mut tx, Some(host)).await?.pop() else { return Ok(()) };
-            let waiting = sqlx::query_as(yielding_labs!(
-                "SELECT",
-                "FROM labs WHERE lab_host_id = $1 AND released_at IS NULL AND NOT admitted AND goal <> 'absent'
-                 ORDER BY created_at FOR UPDATE SKIP LOCKED"
-            ));
-            let waiting: Vec<Lab> = waiting.bind(&host.lab_host_id).fetch_all(&mut *tx).await?;
-            // With nothing left to leave, the capacity has been lowered since. The promise stands.
-            let promised = waiting.iter().fold(host.occupied, |sum, lab| sum + lab.room);
-            let nothing_leaving = promised.labs <= host.reserved.labs;
-            let (mut vacant, mut admitted) = (host.capacity - host.occupied, Vec::new());
-            for lab in &waiting {
-                if vacant.lacks(lab.room).is_some() && !nothing_leaving {
-                    break;
-                }
-                vacant = vacant - lab.room;
-                admitted.push(lab.lab_id.as_str());
-            }
-            if !admitted.is_empty() {
-                let update = sqlx::query("UPDATE labs SET admitted = true WHERE lab_id = ANY($1)");
-                update.bind(admitted).execute(&mut *tx).await?;
-                wake::send(&mut tx, &[Wake::Host(host.lab_host_id.clone())]).await?;
-            }
-            Ok(tx.commit().await?)
-        })
-        .await
     }
 }

@@ -6,7 +6,7 @@ use rootnode_proto::labhost::{LabSpec, Target, WantedLab};
 use sqlx::types::Json;
 
 use super::{Result, Store, Wake, one};
-use crate::{lifecycle::Goal, report::Report};
+use crate::{domain::DesiredState, report::Report};
 
 /// Specs are at most 64 KiB, so this many fit one gRPC message.
 const BATCH: i64 = 50;
@@ -29,7 +29,7 @@ impl Store {
 
     /// The wanted states that the host has not acknowledged, oldest lab first.
     pub async fn unsent(&self, host: &str) -> Result<Vec<WantedLab>> {
-        type Row = (String, i64, Goal, Option<Json<LabSpec>>, i64, bool, Option<String>);
+        type Row = (String, i64, DesiredState, Option<Json<LabSpec>>, i64, bool, Option<String>);
         let query = sqlx::query_as(
             "(SELECT lab_id, generation, goal, CASE WHEN goal <> 'absent' THEN spec END, ready_generation,
                      work_version IS NOT NULL AND generation = first_generation AND ready_generation < generation,
@@ -47,9 +47,9 @@ impl Store {
                 lab_id,
                 generation: generation.unsigned_abs(),
                 target: match goal {
-                    Goal::Running => Target::Running,
-                    Goal::Stopped => Target::Stopped,
-                    Goal::Absent => Target::Absent,
+                    DesiredState::Running => Target::Running,
+                    DesiredState::Stopped => Target::Stopped,
+                    DesiredState::Absent => Target::Absent,
                 }
                 .into(),
                 spec: spec.map(|Json(spec)| spec),

@@ -2,23 +2,14 @@
 //! only the one that it started from.
 
 use chrono::{DateTime, Utc};
-use rootnode_proto::{code, labhost::Phase};
+use rootnode_proto::LabId;
 use serde::Serialize;
-use serde_json::json;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use super::{
-    Error, Result, Store, Wake, in_time,
-    labs::Lab,
-    locked::{Locked, SYSTEM},
-    one, orphans,
-};
-use crate::{
-    config::Policy,
-    lifecycle::{Goal, Status},
-    report::{Facts, Failure, Report},
-};
+use super::{EnvironmentTx, Result, Store, Tx, one};
+
+const DELETE: &str = "DELETE FROM kept_work WHERE student_id = $1 AND template = $2";
 
 #[derive(Serialize, ToSchema, sqlx::FromRow)]
 pub struct KeptWork {
@@ -30,20 +21,14 @@ pub struct KeptWork {
 /// A lab that waits on the platform: for room, or else, stopped, to be saved.
 #[derive(Clone, sqlx::FromRow)]
 pub struct Chore {
-    pub lab_id: String,
+    #[sqlx(try_from = "String")]
+    pub lab_id: LabId,
     pub generation: i64,
     pub template: String,
     #[sqlx(json)]
     pub keep: Vec<String>,
     pub saving: bool,
-    environment_id: Uuid,
-}
-
-pub enum Saved {
-    Archive(Vec<u8>),
-    /// The container is gone, so the earlier archive is all that there is.
-    Nothing,
-    Failed(String),
+    pub environment_id: Uuid,
 }
 
 impl Store {
@@ -55,48 +40,6 @@ impl Store {
              ORDER BY created_at",
         );
         one(query.bind(host).fetch_all(&self.pool)).await
-    }
-
-    /// Commits a save together with what it was for: the removal, or the next lab.
-    pub async fn saved(&self, chore: &Chore, saved: Saved, policy: &Policy) -> Result<()> {
-        in_time(async {
-            let mut locked = self.lock(chore.environment_id).await?;
-            let lab = Lab::read(&mut locked.tx, &chore.lab_id).await?;
-            let Some(lab) = lab.filter(|lab| lab.saving && lab.generation == chore.generation)
-            else {
-                return Ok(());
-            };
-            if lab.lab_id != locked.lab.lab_id {
-                locked.set_aside(lab, saved).await?;
-                return locked.commit().await;
-            }
-            let problem = match saved {
-                Saved::Archive(archive) => locked.keep(&archive).await?,
-                Saved::Nothing => None,
-                Saved::Failed(why) => Some(why),
-            };
-            match problem {
-                Some(detail) => {
-                    locked.event("save_failed", SYSTEM, json!({ "reason": detail }));
-                    locked.fail(&Failure { code: code::SAVE_FAILED.into(), detail }).await?;
-                }
-                None if locked.status == Status::Destroying => locked.want(Goal::Absent).await?,
-                None => match locked.hand_over(policy).await {
-                    Ok(()) => locked.start_if_warm(),
-                    Err(refusal @ (Error::NoHost(_) | Error::FleetFull(_))) => {
-                        locked
-                            .fail(&Failure {
-                                code: refusal.code().into(),
-                                detail: refusal.to_string(),
-                            })
-                            .await?;
-                    }
-                    Err(error) => return Err(error),
-                },
-            }
-            locked.commit().await
-        })
-        .await
     }
 
     /// The archive that a lab starts from. Empty if it has been deleted since.
@@ -124,50 +67,36 @@ impl Store {
     }
 
     pub async fn delete_archive(&self, student: &str, template: &str) -> Result<bool> {
-        in_time(async { delete(&mut *self.pool.acquire().await?, student, template).await }).await
+        let delete = sqlx::query(DELETE).bind(student).bind(template);
+        Ok(one(delete.execute(&self.pool)).await?.rows_affected() > 0)
     }
 }
 
-pub(super) async fn delete(
-    connection: &mut sqlx::PgConnection,
-    student: &str,
-    template: &str,
-) -> Result<bool> {
-    let delete = sqlx::query("DELETE FROM kept_work WHERE student_id = $1 AND template = $2");
-    Ok(delete.bind(student).bind(template).execute(connection).await?.rows_affected() > 0)
+impl Tx {
+    pub async fn work_version(&mut self, student: &str, template: &str) -> Result<Option<i64>> {
+        let query = sqlx::query_scalar(
+            "SELECT version FROM kept_work WHERE student_id = $1 AND template = $2",
+        );
+        Ok(query.bind(student).bind(template).fetch_optional(self.sql()).await?)
+    }
 }
 
-impl Locked {
-    /// The student has moved on, so a lab that they left on a silent host replaces no archive. One
-    /// that cannot be saved is left to the operator, as an orphan.
-    async fn set_aside(&mut self, mut lab: Lab, saved: Saved) -> Result<()> {
-        let mut detail = json!({ "lab_id": lab.lab_id });
-        if let Saved::Archive(archive) = &saved {
-            let name = format!("{}@{}", self.template, lab.lab_id);
-            let insert = sqlx::query(
-                "INSERT INTO kept_work (student_id, template, archive) VALUES ($1, $2, $3)",
-            );
-            insert.bind(&self.student_id).bind(&name).bind(archive).execute(&mut *self.tx).await?;
-            detail["archive"] = json!(name);
-            self.event("work_set_aside", SYSTEM, detail.clone());
-        }
-        let generation = lab.generation;
-        lab.want(&mut self.tx, Goal::Absent, false).await?;
-        self.wakes.push(Wake::Host(lab.lab_host_id.clone()));
-        if let Saved::Failed(why) = saved {
-            detail["reason"] = json!(why);
-            self.event("save_failed", SYSTEM, detail);
-            lab.write_seen(&mut self.tx, Phase::Absent, &Facts::default()).await?;
-            let Lab { lab_id, facts, room, .. } = lab;
-            let orphan =
-                Report { lab_id, generation, phase: Phase::Stopped, failure: None, facts, room };
-            orphans::note(&mut self.tx, &lab.lab_host_id, &orphan).await?;
-        }
-        Ok(())
+impl EnvironmentTx {
+    pub async fn delete_kept_work(&mut self) -> Result<()> {
+        let delete = sqlx::query(DELETE).bind(&self.student_id).bind(&self.template);
+        Ok(delete.execute(self.tx.sql()).await.map(drop)?)
     }
 
-    /// Stores the current lab's archive, or says why not.
-    async fn keep(&mut self, archive: &[u8]) -> Result<Option<String>> {
+    pub async fn add_archive(&mut self, name: &str, archive: &[u8]) -> Result<()> {
+        let insert = sqlx::query(
+            "INSERT INTO kept_work (student_id, template, archive) VALUES ($1, $2, $3)",
+        );
+        let insert = insert.bind(&self.student_id).bind(name).bind(archive);
+        Ok(insert.execute(self.tx.sql()).await.map(drop)?)
+    }
+
+    /// False if the student has an archive that the current lab did not start from.
+    pub async fn replace_archive(&mut self, archive: &[u8]) -> Result<bool> {
         let store = sqlx::query(
             "WITH kept AS (
                INSERT INTO kept_work AS k (student_id, template, archive) VALUES ($1, $2, $3)
@@ -176,19 +105,8 @@ impl Locked {
                RETURNING version)
              UPDATE labs SET work_version = kept.version FROM kept WHERE lab_id = $5",
         );
-        let store = store
-            .bind(&self.student_id)
-            .bind(&self.template)
-            .bind(archive)
-            .bind(self.lab.work_version);
-        if store.bind(self.lab.lab_id.as_str()).execute(&mut *self.tx).await?.rows_affected() == 0 {
-            return Ok(Some("the student has an archive that this lab did not start from".into()));
-        }
-        self.event(
-            "work_saved",
-            SYSTEM,
-            json!({ "lab_id": self.lab.lab_id, "bytes": archive.len() }),
-        );
-        Ok(None)
+        let store = store.bind(&self.student_id).bind(&self.template).bind(archive);
+        let store = store.bind(self.lab.work_version).bind(self.lab.lab_id.as_str());
+        Ok(store.execute(self.tx.sql()).await?.rows_affected() > 0)
     }
 }

@@ -3,6 +3,7 @@
 use std::{collections::HashSet, convert::Infallible, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream::FuturesUnordered};
+use rootnode_proto::LabId;
 use rootnode_proto::labhost::{SaveRequest, StageRequest};
 use rootnode_service::LiveFile;
 use tokio::{
@@ -16,7 +17,8 @@ use crate::{
     agent::{self, Agent},
     archive,
     config::Policy,
-    store::{Chore, Saved, Store, Wake},
+    service::{self, Saved},
+    store::{Chore, Store, Wake},
 };
 
 const RETRY: Duration = Duration::from_millis(500);
@@ -42,7 +44,7 @@ pub async fn run(
     loop {
         let chores = store.chores(host).await?;
         if chores.iter().any(|chore| !chore.saving) {
-            store.admit(host).await?;
+            service::admit(store, host).await?;
         }
         for chore in chores.into_iter().filter(|chore| chore.saving) {
             if saves.len() < SAVES_PER_HOST && in_hand.insert(chore.lab_id.clone()) {
@@ -65,7 +67,7 @@ async fn save(
     chore: Chore,
     policy: LiveFile<Policy>,
     allowance: Arc<Allowance>,
-) -> String {
+) -> LabId {
     let attempt = async {
         let _turn = SAVES.acquire().await?;
         let max_mb = policy.get().keep_max_mb(&chore.template);
@@ -78,10 +80,10 @@ async fn save(
                 _ => return Err(agent::explain(status)),
             },
         };
-        Ok(store.saved(&chore, saved, &policy.get()).await?)
+        Ok(service::saved(&store, &chore, saved, &policy.get()).await?)
     };
     if let Err(error) = attempt.await {
-        tracing::warn!(lab = chore.lab_id, "the save will be tried again: {error:#}");
+        tracing::warn!(lab = %chore.lab_id, "the save will be tried again: {error:#}");
         sleep(RETRY).await;
         allowance.failures.take(1).await;
     }
@@ -89,8 +91,10 @@ async fn save(
 }
 
 async fn fetch(mut agent: Agent, chore: &Chore, max_mb: u32) -> Result<Saved, Status> {
-    let request =
-        SaveRequest { lab_id: chore.lab_id.clone(), generation: chore.generation.unsigned_abs() };
+    let request = SaveRequest {
+        lab_id: chore.lab_id.to_string(),
+        generation: chore.generation.unsigned_abs(),
+    };
     let mut chunks = agent.save(request).await?.into_inner();
     let (mut parts, mut total) = (vec![Vec::new(); chore.keep.len()], 0);
     let mut pieces = 0..((max_mb as usize) << 20) / MIN_MEAN_CHUNK_BYTES;

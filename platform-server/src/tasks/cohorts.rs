@@ -6,6 +6,7 @@ use rootnode_service::LiveFile;
 
 use crate::{
     config::Policy,
+    service,
     store::{Store, Wake},
 };
 
@@ -15,7 +16,7 @@ const TICK: Duration = Duration::from_secs(1);
 pub async fn run(store: Store, policy: LiveFile<Policy>) -> anyhow::Result<()> {
     let mut wakes = store.subscribe(Wake::Cohorts);
     loop {
-        while store.act_on_a_member(&policy.get()).await? {}
+        while service::act_on_a_member(&store, &policy.get()).await? {}
         wakes.next(TICK).await;
     }
 }

@@ -21,6 +21,7 @@ use crate::{
     config::Policy,
     line::Line,
     report::{self, Notice, Refusal, Report},
+    service,
     store::{self, Leases, Store, Wake},
 };
 
@@ -107,14 +108,14 @@ impl HostLoop {
                     if self.allowance.failures.try_take(1) {
                         tracing::warn!(lab = lab_id, ?reason, "the host rejected a lab");
                     }
-                    store
-                        .rejected(
-                            lab_id.parse()?,
-                            generation.try_into()?,
-                            reason,
-                            &self.policy.get(),
-                        )
-                        .await?;
+                    service::rejected(
+                        store,
+                        lab_id.parse()?,
+                        generation.try_into()?,
+                        reason,
+                        &self.policy.get(),
+                    )
+                    .await?;
                 }
             }
             if sent.is_empty() {
@@ -143,7 +144,7 @@ impl HostLoop {
         }
         for report in &reports {
             allowance.reports.take(1).await;
-            store.observe(host, report, &policy).await?;
+            service::observe(store, host, report, &policy).await?;
         }
         if heard.is_none() {
             self.leases.lock().await.compared(host).await?;

@@ -2,7 +2,7 @@
 
 use rootnode_service::LiveFile;
 
-use crate::{config::Policy, store::Store};
+use crate::{config::Policy, service, store::Store};
 
 pub async fn run(store: Store, mut file: LiveFile<Policy>) -> anyhow::Result<()> {
     loop {
@@ -11,7 +11,7 @@ pub async fn run(store: Store, mut file: LiveFile<Policy>) -> anyhow::Result<()>
         store.adopt_ignored_activity(&policy).await?;
         store.warn_idle().await?;
         for id in store.overdue().await? {
-            store.reap(id).await?;
+            service::reap(&store, id, &policy).await?;
         }
         store.forget_old_records().await?;
         store.forget_expired_tickets().await?;
