@@ -42,3 +42,24 @@ impl StartSlots {
         self.labs.available_permits()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn clusters_boot_one_for_each_core_and_hold_up_no_other_lab() {
+        let limits = Limits::new(None);
+        assert_eq!(limits.clusters, std::thread::available_parallelism().unwrap().get());
+        let slots = StartSlots::new(limits);
+        let (cluster, plain) = (LabSpec { nested: true, ..Default::default() }, LabSpec::default());
+        let take_all = |spec| std::iter::from_fn(|| slots.take(spec).now_or_never()).collect();
+        let [clusters, others]: [Vec<_>; 2] = [&cluster, &plain].map(take_all);
+        assert_eq!(
+            [clusters.len(), others.len()],
+            [limits.clusters, limits.labs - limits.clusters]
+        );
+    }
+}

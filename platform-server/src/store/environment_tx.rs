@@ -78,16 +78,7 @@ impl Tx {
         // A statement of its own, which sees what the lock's previous holder committed.
         let lab = self.lab(&lab_id).await?.ok_or(Error::NotFound)?;
         self.notify(Wake::Environment(id));
-        Ok(EnvironmentTx {
-            tx: self,
-            id,
-            student_id,
-            status,
-            template,
-            lab,
-            events: Vec::new(),
-            active: false,
-        })
+        Ok(EnvironmentTx::new(self, id, student_id, status, template, lab))
     }
 
     pub async fn insert_environment(
@@ -121,16 +112,7 @@ impl Tx {
         self.announce(&lab);
         let (student_id, status, template) =
             (student_id.into(), Status::Requested, template.into());
-        Ok(EnvironmentTx {
-            tx: self,
-            id,
-            student_id,
-            status,
-            template,
-            lab,
-            events: Vec::new(),
-            active: false,
-        })
+        Ok(EnvironmentTx::new(self, id, student_id, status, template, lab))
     }
 
     /// A plain claim reaches its host within a second, and costs the student nothing meanwhile.
@@ -142,6 +124,17 @@ impl Tx {
 }
 
 impl EnvironmentTx {
+    fn new(
+        tx: Tx,
+        id: Uuid,
+        student_id: String,
+        status: Status,
+        template: String,
+        lab: LabRecord,
+    ) -> Self {
+        Self { tx, id, student_id, status, template, lab, events: Vec::new(), active: false }
+    }
+
     pub fn state(&self) -> Environment {
         Environment { status: self.status, lab: self.lab.to_lab() }
     }
