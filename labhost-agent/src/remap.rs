@@ -159,7 +159,7 @@ mod tests {
             header.set_gid((*group).into());
             header.set_size(4);
             let path = format!("data/{}/{number}", "long".repeat(60));
-            tar.append_data(&mut header, &path, &b"work"[..]).unwrap();
+            tar.append_data(&mut header.clone(), &path, &b"work"[..]).unwrap();
             header.set_entry_type(tar::EntryType::Symlink);
             header.set_size(0);
             tar.append_link(&mut header, format!("data/{number}"), format!("../{path}")).unwrap();
