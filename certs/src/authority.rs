@@ -16,7 +16,7 @@ use rcgen::{
 };
 use rustls::pki_types::CertificateDer;
 
-use crate::{Leaf, Petition, Role, tls::certificates};
+use crate::{Leaf, RenewalRequest, Role, tls::certificates};
 
 /// A new certificate works at once on a machine whose clock is this far behind.
 pub(crate) const CLOCK_SKEW: Duration = Duration::from_secs(60 * 60);
@@ -116,7 +116,7 @@ impl Authority {
     }
 
     /// Renews for a gateway or controller that proves a certificate which is still valid.
-    pub fn grant(&self, petition: &Petition) -> anyhow::Result<String> {
+    pub fn grant(&self, petition: &RenewalRequest) -> anyhow::Result<String> {
         let held = Leaf::parse(&petition.certificate)?;
         self.recognise(&held)?;
         let role = [Role::Gateway, Role::Controller].into_iter().find(|r| r.is_named_by(&held.der));

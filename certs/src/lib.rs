@@ -14,6 +14,6 @@ pub mod tls;
 pub use authority::{Authority, Identity};
 pub use bundle::Bundle;
 pub use leaf::Leaf;
-pub use renewal::{Petition, Renewal};
+pub use renewal::{Renewal, RenewalRequest};
 pub use role::Role;
 pub use serving::Serving;

@@ -39,14 +39,14 @@ pub struct Renewal {
 }
 
 /// A request that travels outside TLS, and so carries its own proof of who asks. All in DER.
-pub struct Petition {
+pub struct RenewalRequest {
     pub certificate: Vec<u8>,
     pub request: Vec<u8>,
     /// The request, signed with the key of `certificate`.
     pub proof: Vec<u8>,
 }
 
-impl Petition {
+impl RenewalRequest {
     pub(crate) fn is_proven_by(&self, holder: &Leaf) -> bool {
         let message = [PROOF_CONTEXT, &self.request].concat();
         let known = provider().signature_verification_algorithms.mapping.iter();
@@ -69,10 +69,10 @@ impl Renewal {
         &self.request
     }
 
-    pub fn petition(&self, files: &Files) -> anyhow::Result<Petition> {
+    pub fn petition(&self, files: &Files) -> anyhow::Result<RenewalRequest> {
         let pair = files.pair()?;
         let signer = pair.key.choose_scheme(&PROOF_SCHEMES).context("an unusual kind of key")?;
-        Ok(Petition {
+        Ok(RenewalRequest {
             certificate: pair.end_entity_cert()?.to_vec(),
             request: self.request.clone(),
             proof: signer.sign(&[PROOF_CONTEXT, &self.request].concat())?,
@@ -203,7 +203,7 @@ mod tests {
         let refusal = |ca: &Authority, petition| ca.grant(&petition).unwrap_err().to_string();
         let (_dir, ca, files) = holder(&Role::Gateway, soon);
         assert!(refusal(&ca, ask(&files)).contains("not due"));
-        let swapped = Petition { request: ask(&files).request, ..ask(&files) };
+        let swapped = RenewalRequest { request: ask(&files).request, ..ask(&files) };
         assert!(refusal(&ca, swapped).contains("not signed with"));
         let (_dir, _, foreign) = holder(&Role::Gateway, soon);
         assert!(refusal(&ca, ask(&foreign)).contains("not of this CA"));

@@ -12,7 +12,7 @@ use rootnode_certs::{Bundle, Role, tls};
 use rootnode_proto::HostId;
 use secrecy::SecretString;
 
-use crate::{agent::Endpoint, config::SeededHost, store::Store};
+use crate::{config::SeededHost, hosts::agent::Endpoint, store::Store};
 
 /// As long as a CA lasts by default, and no certificate is of use beyond its CA's end.
 const MAX_VALIDITY: Duration = Duration::from_secs(10 * 366 * 24 * 60 * 60);

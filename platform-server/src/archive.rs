@@ -24,9 +24,9 @@ pub fn repack(kept: &[String], parts: &[Vec<u8>]) -> anyhow::Result<Vec<u8>> {
         for entry in Archive::new(part.as_slice()).entries()? {
             let mut entry = entry?;
             let path = root.with_file_name("").join(entry.path()?);
-            packer
-                .add(root, &path, &mut entry)
-                .with_context(|| crate::report::clean(&format!("/{}", path.display()), 200))?;
+            packer.add(root, &path, &mut entry).with_context(|| {
+                crate::hosts::report::clean(&format!("/{}", path.display()), 200)
+            })?;
         }
     }
     Ok(packer.out.into_inner()?)

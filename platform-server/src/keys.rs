@@ -15,7 +15,7 @@ use tokio::{
 
 use crate::{
     secret::{self, RANDOM_LEN, digest},
-    store::{self, KeySecret, Role, Store, Wake},
+    store::{self, KeySecret, Notification, Role, Store},
 };
 
 /// What the audit trail calls the key that the server was started with.
@@ -69,7 +69,7 @@ impl Snapshot {
 impl Keyring {
     /// Follows the database from now on.
     pub fn follow(shared: &SecretString, store: Store) -> Arc<Self> {
-        let mut wakes = store.subscribe(Wake::Keys);
+        let mut wakes = store.subscribe(Notification::Keys);
         let shared = digest(shared.expose_secret().as_bytes());
         let (snapshot, asked) = Default::default();
         let keyring = Arc::new(Self { shared, store, snapshot, asked });

@@ -2,19 +2,17 @@
 //! decides to PostgreSQL (`store`). One loop for each host (`tasks`) carries that to its agent.
 
 mod add_host;
-mod agent;
 mod api;
 mod archive;
 mod config;
 mod doctor;
 mod domain;
 mod gateway;
+mod hosts;
 mod keys;
-mod line;
 mod metrics;
 mod placement;
 mod renewal;
-mod report;
 mod secret;
 mod service;
 mod settings;

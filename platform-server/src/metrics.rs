@@ -89,12 +89,12 @@ impl Metrics {
             scrape.gauges(name, help, ["template"], series);
         }
 
-        let census = self.store.census().await?;
-        let series = census.iter().map(|row| ([row.status.as_str()], row.environments as f64));
+        let stats = self.store.stats().await?;
+        let series = stats.iter().map(|row| ([row.status.as_str()], row.environments as f64));
         scrape.gauges("environments", "Environments that are not destroyed", ["status"], series);
-        let degraded = census.iter().map(|row| row.degraded).sum();
+        let degraded = stats.iter().map(|row| row.degraded).sum();
         scrape.gauge("environments_degraded", "Those that fail their health check", degraded);
-        let unsaved = census.iter().map(|row| row.unsaved).sum();
+        let unsaved = stats.iter().map(|row| row.unsaved).sum();
         scrape.gauge("environments_unsaved", "Those whose work could not be saved", unsaved);
         Ok(())
     }

@@ -6,7 +6,7 @@ use anyhow::{Context, anyhow};
 use rootnode_certs::{Authority, Renewal, Role, tls::Files};
 use tokio::time::{sleep, timeout};
 
-use crate::{report, store::Store};
+use crate::{hosts::report, store::Store};
 
 /// Many turns of a server's loop.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(20);

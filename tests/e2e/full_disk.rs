@@ -51,3 +51,19 @@ fn labs_are_stopped_saved_and_removed_with_no_block_left() {
     }
     assert_eq!(api.get("/students/b/work")[0]["template"], "huge");
 }
+
+#[test]
+fn a_lab_that_takes_every_inode_is_stopped_and_can_be_removed() {
+    let world = world();
+    let (api, host) = (&world.api, world.host());
+    let (filler, classmate) = (api.create("filler", "huge"), api.create("classmate", "huge"));
+    let fill = "for n in $(seq 300); do mkdir /$n; cd /$n; seq 1000 | xargs touch; done";
+    host.try_exec(&filler, fill).unwrap_err();
+    let stopped = api.wait_for(&filler, "error_code", "STORAGE_LIMIT_EXCEEDED");
+    assert!(stopped["error_reason"].to_string().contains("files while"), "{stopped}");
+    until_ok("room", || host.try_exec(&classmate, "cd /data; touch $(seq 500)"));
+    api.send("DELETE", &path(&filler, "?discard_work=true"), "");
+    api.wait_for(&filler, "status", "destroyed");
+    api.wait_until_healthy();
+    assert_eq!(api.event_types(&classmate).len(), 3);
+}

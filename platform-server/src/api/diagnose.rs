@@ -15,9 +15,8 @@ use super::{
     extract::{Id, Query},
 };
 use crate::{
-    agent,
     domain::Status,
-    report::Report,
+    hosts::{agent, report::Report},
     service,
     store::{Environment, RefusalCount},
 };
@@ -66,7 +65,7 @@ pub async fn logs(State(app): Shared, Id(id): Id, Query(query): Query<LogsQuery>
     match agent.logs(LogsRequest { lab_id, tail_lines: query.tail.unwrap_or_default() }).await {
         // A student wrote it, and an instructor's terminal or browser will show it.
         Ok(answer) => {
-            let text = crate::report::clean(&answer.get_ref().text, usize::MAX);
+            let text = crate::hosts::report::clean(&answer.get_ref().text, usize::MAX);
             Ok(([(header::X_CONTENT_TYPE_OPTIONS, "nosniff")], text).into_response())
         }
         Err(status) if status.code() == tonic::Code::NotFound => {

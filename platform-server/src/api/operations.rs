@@ -17,7 +17,7 @@ use super::{
 use crate::{
     domain::Request,
     service::{self, NewEnvironment},
-    store::{self, Environment, Ticket},
+    store::{self, Environment, OperationRef},
 };
 
 /// Long enough for a host to come back after its agent or this server has restarted.
@@ -61,9 +61,9 @@ pub async fn create(
     let (policy, caller) = (app.policy.get(), headers.caller());
     let template = body.template.as_ref().map(Text::as_str);
     let new = NewEnvironment { student_id: &body.student_id.0, template };
-    let ticket =
+    let operation =
         retry_while_no_host(|| service::create(&app.store, &new, &policy, &caller)).await?;
-    wait::answer(&app, &ticket, &headers, StatusCode::CREATED).await
+    wait::answer(&app, &operation, &headers, StatusCode::CREATED).await
 }
 
 /// Give the environment a fresh lab
@@ -120,14 +120,14 @@ pub async fn destroy(
 
 async fn operate(app: &App, id: Uuid, request: Request, headers: &Headers) -> Answer {
     let (policy, caller) = (app.policy.get(), headers.caller());
-    let ticket =
+    let operation =
         retry_while_no_host(|| service::request(&app.store, id, request, &policy, &caller)).await;
-    wait::answer(app, &ticket.map_err(Problem::of(id))?, headers, StatusCode::OK).await
+    wait::answer(app, &operation.map_err(Problem::of(id))?, headers, StatusCode::OK).await
 }
 
-async fn retry_while_no_host<F>(record: impl Fn() -> F) -> store::Result<Ticket>
+async fn retry_while_no_host<F>(record: impl Fn() -> F) -> store::Result<OperationRef>
 where
-    F: Future<Output = store::Result<Ticket>>,
+    F: Future<Output = store::Result<OperationRef>>,
 {
     let began = Instant::now();
     loop {

@@ -45,7 +45,7 @@ impl Problem {
 
     /// The message may quote the caller's input, so it is cut short.
     pub fn invalid(detail: impl std::fmt::Display) -> Self {
-        let detail = crate::report::clean(&detail.to_string(), 500);
+        let detail = crate::hosts::report::clean(&detail.to_string(), 500);
         Self::new(StatusCode::BAD_REQUEST, "INVALID_REQUEST", detail)
     }
 

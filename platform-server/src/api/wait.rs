@@ -17,9 +17,8 @@ use utoipa::ToSchema;
 
 use super::{Answer, App, Problem, extract::Headers};
 use crate::{
-    domain::DesiredState,
-    domain::Failure,
-    store::{Environment, Outcome, Ticket, Wake},
+    domain::{DesiredState, Failure},
+    store::{Environment, Notification, OperationRef, Outcome},
 };
 
 /// Guarantees progress when a notification is lost.
@@ -39,9 +38,14 @@ pub struct Pending {
     detail: Option<&'static str>,
 }
 
-pub async fn answer(app: &App, ticket: &Ticket, headers: &Headers, done: StatusCode) -> Answer {
-    let id = ticket.environment_id;
-    let outcome = if headers.respond_async() { None } else { Some(outcome(app, ticket).await?) };
+pub async fn answer(
+    app: &App,
+    operation: &OperationRef,
+    headers: &Headers,
+    done: StatusCode,
+) -> Answer {
+    let id = operation.environment_id;
+    let outcome = if headers.respond_async() { None } else { Some(outcome(app, operation).await?) };
     let environment = app.store.environment(id).await.map_err(Problem::of(id))?;
     let location = [(header::LOCATION, format!("/environments/{id}"))];
     let problem = match outcome {
@@ -51,7 +55,7 @@ pub async fn answer(app: &App, ticket: &Ticket, headers: &Headers, done: StatusC
             return Ok((StatusCode::ACCEPTED, location, applied, pending).into_response());
         }
         Some(Outcome::Done) => return Ok((done, location, Json(environment)).into_response()),
-        Some(Outcome::HostDown(host)) if ticket.goal == DesiredState::Running => {
+        Some(Outcome::HostDown(host)) if operation.goal == DesiredState::Running => {
             let detail = format!(
                 "The lab host {host} does not answer. The request stands, and goes on when it does."
             );
@@ -73,18 +77,18 @@ pub async fn answer(app: &App, ticket: &Ticket, headers: &Headers, done: StatusC
     Err(problem.about(id))
 }
 
-async fn outcome(app: &App, ticket: &Ticket) -> Answer<Outcome> {
-    let mut wakes = app.store.subscribe(Wake::Environment(ticket.environment_id));
-    let budget = app.policy.get().teardown_budget(&ticket.template);
-    let deadline = (ticket.goal != DesiredState::Running).then(|| Instant::now() + budget);
+async fn outcome(app: &App, operation: &OperationRef) -> Answer<Outcome> {
+    let mut wakes = app.store.subscribe(Notification::Environment(operation.environment_id));
+    let budget = app.policy.get().teardown_budget(&operation.template);
+    let deadline = (operation.goal != DesiredState::Running).then(|| Instant::now() + budget);
     let mut untroubled = Instant::now();
     loop {
         let left = deadline.map_or(POLL, |deadline| deadline.duration_since(Instant::now()));
-        match app.store.outcome(ticket).await {
+        match app.store.outcome(operation).await {
             Ok(Outcome::Pending) if !left.is_zero() => untroubled = Instant::now(),
             Ok(Outcome::HostDown(_)) | Err(_)
                 if !left.is_zero() && untroubled.elapsed() < TROUBLE_PATIENCE => {}
-            settled => return settled.map_err(Problem::of(ticket.environment_id)),
+            settled => return settled.map_err(Problem::of(operation.environment_id)),
         }
         wakes.next(left.min(POLL)).await;
     }

@@ -10,7 +10,7 @@ use rootnode_proto::HostId;
 use serde::Deserialize;
 
 use super::yaml;
-use crate::agent::Endpoint;
+use crate::hosts::agent::Endpoint;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

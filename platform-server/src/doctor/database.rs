@@ -7,7 +7,7 @@ use secrecy::SecretString;
 use tracing::subscriber::{NoSubscriber, with_default};
 
 use crate::{
-    agent::Address,
+    hosts::agent::Address,
     store::{self, Migrations, Store},
 };
 

@@ -10,9 +10,11 @@ use rootnode_proto::{HostId, labhost::DoctorRequest};
 
 use super::{files, remote};
 use crate::{
-    agent::{Address, Endpoint},
     config::Template,
-    report,
+    hosts::{
+        agent::{Address, Endpoint},
+        report,
+    },
 };
 
 pub async fn checks(

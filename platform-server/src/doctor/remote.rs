@@ -8,9 +8,11 @@ use rootnode_proto::labhost::{self, CanaryRequest, CheckStatus, DoctorRequest, L
 use tokio::time::timeout;
 
 use crate::{
-    agent::{Address, explain},
     config::{Policy, Template},
-    report::clean,
+    hosts::{
+        agent::{Address, explain},
+        report::clean,
+    },
 };
 
 /// Several times what an agent has.

@@ -22,7 +22,7 @@ use super::{
     lab::{self, Lab, Limits},
     pages,
 };
-use crate::store::{self, Route, Store, Wake};
+use crate::store::{self, Notification, Route, Store};
 
 /// The longest that a rotated token lasts when its notification is lost.
 const REFRESH: Duration = Duration::from_secs(2);
@@ -129,12 +129,12 @@ impl Routes {
             let next = Instant::now() + REFRESH;
             loop {
                 match timeout_at(next, wakes.recv()).await {
-                    Ok(Ok(Wake::Environment(id))) => {
+                    Ok(Ok(Notification::Environment(id))) => {
                         if self.known().contains_key(&id) {
                             self.refresh(&[id]).await?;
                         }
                     }
-                    Ok(Ok(Wake::All) | Err(_)) | Err(_) => break,
+                    Ok(Ok(Notification::All) | Err(_)) | Err(_) => break,
                     Ok(Ok(_)) => {}
                 }
                 if next <= Instant::now() {

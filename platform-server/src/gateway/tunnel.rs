@@ -23,7 +23,7 @@ use tokio_util::{
 };
 use tonic::{Code, Status, transport::Channel};
 
-use crate::agent::{self, Address};
+use crate::hosts::agent::{self, Address};
 
 /// Notices a host that went away without a word.
 const KEEPALIVE: Duration = Duration::from_secs(15);

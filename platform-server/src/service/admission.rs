@@ -2,7 +2,7 @@
 
 use crate::{
     placement,
-    store::{Result, Store, Wake, with_deadline},
+    store::{Notification, Result, Store, with_deadline},
 };
 
 pub async fn admit(store: &Store, host: &str) -> Result<()> {
@@ -14,7 +14,7 @@ pub async fn admit(store: &Store, host: &str) -> Result<()> {
         waiting.truncate(placement::admissible(&host, &needs));
         if !waiting.is_empty() {
             tx.admit(&waiting).await?;
-            tx.notify(Wake::Host(host.lab_host_id));
+            tx.notify(Notification::Host(host.lab_host_id));
         }
         tx.commit().await
     })

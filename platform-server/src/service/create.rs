@@ -10,7 +10,7 @@ use super::{
 use crate::{
     config::{Policy, Template},
     domain::Input,
-    store::{Caller, EnvironmentTx, Error, Result, Store, Ticket, Tx, with_deadline},
+    store::{Caller, EnvironmentTx, Error, OperationRef, Result, Store, Tx, with_deadline},
 };
 
 pub struct NewEnvironment<'a> {
@@ -38,21 +38,21 @@ pub async fn create(
     new: &NewEnvironment<'_>,
     policy: &Policy,
     caller: &Caller,
-) -> Result<Ticket> {
+) -> Result<OperationRef> {
     with_deadline(async {
         let mut tx = store.begin().await?;
         let request = json!(["create", new.student_id, new.template]).to_string();
-        if let Some(ticket) = tx.earlier_request(caller, &request).await? {
-            return Ok(ticket);
+        if let Some(operation) = tx.earlier_request(caller, &request).await? {
+            return Ok(operation);
         }
         if let Some(id) = tx.lock_student(new.student_id).await? {
             return Err(Error::StudentHasOne(id, tx.lock_environment(id).await?.state()));
         }
         let mut env = insert(tx, new, policy, &caller.actor).await?;
         env.remember_request(caller, &request).await?;
-        let ticket = env.ticket();
+        let operation = env.operation();
         commit(env, policy).await?;
-        Ok(ticket)
+        Ok(operation)
     })
     .await
 }

@@ -13,8 +13,8 @@ use super::{
 use crate::{
     config::Policy,
     domain::{DesiredState, Failure, Input, Status},
-    report::Report,
-    store::{EnvironmentTx, LabRecord, Result, SYSTEM, Store, Tx, Wake, with_deadline},
+    hosts::report::Report,
+    store::{EnvironmentTx, LabRecord, Notification, Result, SYSTEM, Store, Tx, with_deadline},
 };
 
 #[derive(Debug, PartialEq)]
@@ -79,7 +79,7 @@ pub async fn observe(store: &Store, host: &str, report: &Report, policy: &Policy
         }
         // A stop may be waited on by a save, and a removal by a lab that needs the room.
         if matches!(report.phase, Phase::Stopped | Phase::Absent) {
-            env.tx.notify(Wake::Host(host.into()));
+            env.tx.notify(Notification::Host(host.into()));
         }
         commit(env, policy).await
     })
@@ -120,7 +120,7 @@ async fn observe_warm(store: &Store, report: &Report) -> Result<Option<Uuid>> {
         }
     }
     if lab.desired == DesiredState::Absent {
-        tx.notify(Wake::Host(lab.lab_host_id));
+        tx.notify(Notification::Host(lab.lab_host_id));
     }
     tx.commit().await.map(|()| None)
 }

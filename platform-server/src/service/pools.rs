@@ -6,9 +6,9 @@ use rootnode_proto::labhost::Phase;
 use crate::{
     config::Policy,
     domain::{DesiredState, pool},
+    hosts::report::Report,
     placement::{self, Room},
-    report::Report,
-    store::{LabRecord, NewLab, Pool, Result, Store, Tx, Wake, with_deadline},
+    store::{LabRecord, NewLab, Notification, Pool, Result, Store, Tx, with_deadline},
 };
 
 fn labs_to_start(pool: &Pool) -> i64 {
@@ -41,7 +41,7 @@ pub async fn refill_pools(store: &Store, policy: &Policy) -> Result<()> {
                     (host.reserved, host.occupied) = (host.reserved + need, host.occupied + need);
                     host.starting += 1;
                 }
-                tx.notify(Wake::Host(lab.lab_host_id));
+                tx.notify(Notification::Host(lab.lab_host_id));
             }
         }
         tx.commit().await

@@ -7,7 +7,7 @@ use super::apply::{apply, end_if_gone};
 use crate::{
     config::Policy,
     domain::{Input, Request},
-    store::{Caller, EnvironmentTx, Result, Store, Ticket, with_deadline},
+    store::{Caller, EnvironmentTx, OperationRef, Result, Store, with_deadline},
 };
 
 pub async fn request(
@@ -16,7 +16,7 @@ pub async fn request(
     request: Request,
     policy: &Policy,
     caller: &Caller,
-) -> Result<Ticket> {
+) -> Result<OperationRef> {
     with_deadline(async {
         let mut tx = store.begin().await?;
         // The other requests need no key, since repeating them does nothing.
@@ -25,9 +25,9 @@ pub async fn request(
             _ => None,
         };
         if let Some(keyed) = &keyed
-            && let Some(ticket) = tx.earlier_request(caller, keyed).await?
+            && let Some(operation) = tx.earlier_request(caller, keyed).await?
         {
-            return Ok(ticket);
+            return Ok(operation);
         }
         let mut env = tx.lock_environment(id).await?;
         apply_request(&mut env, request, &caller.actor, policy).await?;
@@ -36,12 +36,12 @@ pub async fn request(
         if let Some(keyed) = &keyed {
             env.remember_request(caller, keyed).await?;
         }
-        let ticket = env.ticket();
+        let operation = env.operation();
         // A repeat that changes nothing writes nothing.
         if env.has_events() {
             env.commit().await?;
         }
-        Ok(ticket)
+        Ok(operation)
     })
     .await
 }

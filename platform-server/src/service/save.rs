@@ -7,8 +7,8 @@ use super::apply::{apply, commit};
 use crate::{
     config::Policy,
     domain::{DesiredState, Input},
-    report::Report,
-    store::{Chore, EnvironmentTx, LabRecord, Result, SYSTEM, Store, Wake, with_deadline},
+    hosts::report::Report,
+    store::{Chore, EnvironmentTx, LabRecord, Notification, Result, SYSTEM, Store, with_deadline},
 };
 
 pub enum Saved {
@@ -56,7 +56,7 @@ async fn keep(env: &mut EnvironmentTx, saved: Saved) -> Result<Input> {
 async fn set_aside(env: &mut EnvironmentTx, mut lab: LabRecord, saved: Saved) -> Result<()> {
     let LabRecord { lab_id, generation, facts, room, .. } = lab.clone();
     env.tx.want(&mut lab, DesiredState::Absent, false).await?;
-    env.tx.notify(Wake::Host(lab.lab_host_id.clone()));
+    env.tx.notify(Notification::Host(lab.lab_host_id.clone()));
     match saved {
         Saved::Archive(archive) => {
             let name = format!("{}@{lab_id}", env.template);

@@ -14,7 +14,10 @@ use sqlx::PgConnection;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use super::{Caller, Environment, Error, Origin, Result, Store, Wake, one, wake, with_deadline};
+use super::{
+    Caller, Environment, Error, Notification, Origin, Result, Store, notifications, one,
+    with_deadline,
+};
 use crate::domain::cohort::Action;
 
 pub struct Roster<'a> {
@@ -133,7 +136,7 @@ impl Store {
             let members = members.bind(name).bind(&roster.student_ids).bind(actor);
             let members = members.bind(roster.destroy_removed);
             members.bind(Origin::key_name()).bind(Origin::request_id()).execute(&mut *tx).await?;
-            wake::send(&mut tx, &[Wake::Cohorts]).await?;
+            notifications::send(&mut tx, &[Notification::Cohorts]).await?;
             Ok(tx.commit().await?)
         })
         .await
@@ -184,7 +187,7 @@ impl Store {
             );
             let mark = mark.bind(name).bind(action).bind(&caller.actor);
             mark.bind(Origin::key_name()).bind(Origin::request_id()).execute(&mut *tx).await?;
-            wake::send(&mut tx, &[Wake::Cohorts]).await?;
+            notifications::send(&mut tx, &[Notification::Cohorts]).await?;
             Ok(tx.commit().await?)
         })
         .await
@@ -232,7 +235,7 @@ impl Store {
         one(query.bind(name).fetch_all(&self.pool)).await
     }
 
-    /// Its counts are never ahead of its students, nor they of their environments.
+    /// Reads the counts first, so that a settled count implies settled students and environments.
     pub async fn cohort(&self, name: &str) -> Result<Cohort> {
         let mut cohort = self.cohorts(Some(name)).await?.pop().ok_or(Error::NoCohort)?;
         let query =

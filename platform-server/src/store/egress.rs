@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 use uuid::Uuid;
 
 use super::{Result, Store, one, with_deadline};
-use crate::report::Refusal;
+use crate::hosts::report::Refusal;
 
 /// An environment keeps its most recent ones. A student can ask for any number of names.
 const MAX_PER_ENVIRONMENT: i64 = 200;

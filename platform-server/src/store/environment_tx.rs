@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use sqlx::types::Json;
 use uuid::Uuid;
 
-use super::{Error, LabRecord, Origin, Result, Store, Tx, Wake, idle};
+use super::{Error, LabRecord, Notification, Origin, Result, Store, Tx, idle};
 use crate::{
     config::IdleRules,
     domain::{DesiredState, Environment, Event, Failure, LabState, Status},
@@ -77,7 +77,7 @@ impl Tx {
         let lab_id = lab_id.parse().map_err(|error| sqlx::Error::Decode(Box::new(error)))?;
         // A statement of its own, which sees what the lock's previous holder committed.
         let lab = self.lab(&lab_id).await?.ok_or(Error::NotFound)?;
-        self.notify(Wake::Environment(id));
+        self.notify(Notification::Environment(id));
         Ok(EnvironmentTx::new(self, id, student_id, status, template, lab))
     }
 
@@ -118,7 +118,7 @@ impl Tx {
     /// A plain claim reaches its host within a second, and costs the student nothing meanwhile.
     fn announce(&mut self, new: &LabRecord) {
         if new.to_lab().state != LabState::Running {
-            self.notify(Wake::Host(new.lab_host_id.clone()));
+            self.notify(Notification::Host(new.lab_host_id.clone()));
         }
     }
 }
@@ -164,7 +164,7 @@ impl EnvironmentTx {
 
     /// Gives the current lab a desired state, in a new generation.
     pub async fn want(&mut self, desired: DesiredState, saving: bool) -> Result<()> {
-        self.tx.notify(Wake::Host(self.lab.lab_host_id.clone()));
+        self.tx.notify(Notification::Host(self.lab.lab_host_id.clone()));
         self.tx.want(&mut self.lab, desired, saving).await
     }
 

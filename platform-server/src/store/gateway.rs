@@ -6,9 +6,9 @@ use uuid::Uuid;
 
 use super::{Result, Store, environment_tx::routing_token, one, with_deadline};
 use crate::{
-    agent::Address,
     config::{GatewayUrl, Policy},
     domain::Status,
+    hosts::agent::Address,
 };
 
 /// Where an environment's requests go, who may send them, and which of them are activity.

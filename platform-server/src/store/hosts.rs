@@ -4,7 +4,7 @@ use rootnode_proto::labhost::HostInfo;
 use uuid::Uuid;
 
 use super::{Error, Result, SYSTEM, Store, idle, one, with_deadline};
-use crate::{
+use crate::hosts::{
     agent::Address,
     report::{self, Notice},
 };

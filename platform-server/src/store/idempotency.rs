@@ -2,7 +2,7 @@
 
 use uuid::Uuid;
 
-use super::{EnvironmentTx, Error, Result, SYSTEM, Ticket, Tx};
+use super::{EnvironmentTx, Error, OperationRef, Result, SYSTEM, Tx};
 use crate::domain::DesiredState;
 
 pub struct Caller {
@@ -17,12 +17,12 @@ impl Caller {
 }
 
 impl Tx {
-    /// The ticket of an earlier request with the caller's key. Two at once take turns.
+    /// What an earlier request with the caller's key asked for. Two at once take turns.
     pub async fn earlier_request(
         &mut self,
         caller: &Caller,
         request: &str,
-    ) -> Result<Option<Ticket>> {
+    ) -> Result<Option<OperationRef>> {
         let Some(key) = &caller.idempotency_key else { return Ok(None) };
         sqlx::query("SELECT pg_advisory_xact_lock(hashtextextended('key ' || $1, 0))")
             .bind(key)
@@ -39,7 +39,7 @@ impl Tx {
         match earlier {
             None => Ok(None),
             Some((other, ..)) if other != request => Err(Error::KeyReused),
-            Some((_, lab_id, generation, environment_id, template)) => Ok(Some(Ticket {
+            Some((_, lab_id, generation, environment_id, template)) => Ok(Some(OperationRef {
                 environment_id,
                 template,
                 lab_id,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
 use utoipa::ToSchema;
 
-use super::{Result, Store, Wake, one, wake, with_deadline};
+use super::{Notification, Result, Store, notifications, one, with_deadline};
 
 /// Each role may do all that the one before it may.
 #[derive(
@@ -64,7 +64,7 @@ async fn read(connection: &mut PgConnection, name: Option<&str>) -> Result<Vec<K
 async fn issue(connection: &mut PgConnection, name: &str, digest: &[u8]) -> Result<Option<Key>> {
     let insert = sqlx::query("INSERT INTO api_key_secrets (name, digest) VALUES ($1, $2)");
     insert.bind(name).bind(digest).execute(&mut *connection).await?;
-    wake::send(connection, &[Wake::Keys]).await?;
+    notifications::send(connection, &[Notification::Keys]).await?;
     Ok(read(connection, Some(name)).await?.pop())
 }
 
@@ -129,7 +129,7 @@ impl Store {
             let mut tx = self.pool.begin().await?;
             let delete = sqlx::query("DELETE FROM api_keys WHERE name = $1");
             let existed = delete.bind(name).execute(&mut *tx).await?.rows_affected() > 0;
-            wake::send(&mut tx, &[Wake::Keys]).await?;
+            notifications::send(&mut tx, &[Notification::Keys]).await?;
             tx.commit().await?;
             Ok(existed)
         })

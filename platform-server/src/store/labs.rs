@@ -11,8 +11,8 @@ use uuid::Uuid;
 use super::{Origin, Result, Store, Tx, one};
 use crate::{
     domain::{DesiredState, Lab, LabState},
+    hosts::report::Facts,
     placement::{Host, Room},
-    report::Facts,
 };
 
 /// A statement that yields [`LabRecord`]s, with their columns between its two halves.

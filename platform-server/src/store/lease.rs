@@ -6,7 +6,7 @@
 use sqlx::PgConnection;
 
 use super::{Result, Store, one};
-use crate::agent::Address;
+use crate::hosts::agent::Address;
 
 pub struct Leases(PgConnection);
 

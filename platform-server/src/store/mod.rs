@@ -4,7 +4,6 @@
 //! An environment's row is locked before any of its labs is touched. That orders everything that
 //! happens to one environment, across all servers.
 
-mod census;
 mod cohorts;
 mod connection;
 mod egress;
@@ -22,14 +21,15 @@ mod keys;
 mod labs;
 mod lease;
 mod members;
+mod notifications;
 mod origin;
 mod orphans;
 mod outcome;
 mod pools;
 mod renewal;
 mod room;
+mod stats;
 mod tx;
-mod wake;
 mod wanted;
 mod work;
 
@@ -49,14 +49,14 @@ pub use keys::{Key, KeySecret, Role};
 pub use labs::{LabRecord, NewLab};
 pub use lease::Leases;
 pub use members::MemberTask;
+pub use notifications::Notification;
 pub use origin::Origin;
 pub use orphans::Orphan;
-pub use outcome::{Outcome, Ticket};
+pub use outcome::{OperationRef, Outcome};
 pub use pools::Pool;
 use secrecy::SecretString;
 use sqlx::{ConnectOptions, Connection, PgConnection, PgPool, postgres::PgPoolOptions};
 pub use tx::Tx;
-pub use wake::Wake;
 pub use work::{Chore, KeptWork};
 
 use crate::config::GatewayUrl;
@@ -70,7 +70,7 @@ const OPERATION_DEADLINE: Duration = Duration::from_secs(15);
 #[derive(Clone)]
 pub struct Store {
     pool: PgPool,
-    listeners: Arc<wake::Listeners>,
+    listeners: Arc<notifications::Listeners>,
     gateway: Option<GatewayUrl>,
 }
 
@@ -91,7 +91,7 @@ impl Store {
             .acquire_timeout(ACQUIRE_DEADLINE)
             .after_connect(|connection, _| Box::pin(connection::configure(connection)))
             .connect_lazy_with(connection::options(url)?);
-        Ok(Self { pool, listeners: wake::Listeners::new(), gateway: None })
+        Ok(Self { pool, listeners: notifications::Listeners::new(), gateway: None })
     }
 
     async fn own_connection(&self) -> Result<PgConnection> {

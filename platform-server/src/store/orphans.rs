@@ -7,8 +7,8 @@ use sqlx::PgConnection;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use super::{Origin, Result, Store, Tx, Wake, one, wake, with_deadline};
-use crate::report::Report;
+use super::{Notification, Origin, Result, Store, Tx, notifications, one, with_deadline};
+use crate::hosts::report::Report;
 
 /// More than a host can run. It bounds what a lying one can make us store.
 const MAX_PER_HOST: i64 = 2000;
@@ -83,7 +83,7 @@ impl Store {
             );
             let marked = marked.bind(host).bind(lab).bind(Origin::request_id());
             let exists = marked.execute(&mut *tx).await?.rows_affected() > 0;
-            wake::send(&mut tx, &[Wake::Host(host.into())]).await?;
+            notifications::send(&mut tx, &[Notification::Host(host.into())]).await?;
             tx.commit().await?;
             Ok(exists)
         })

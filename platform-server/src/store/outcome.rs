@@ -7,7 +7,7 @@ use super::{EnvironmentTx, Result, Store, one};
 use crate::domain::{DesiredState, Failure, Status};
 
 /// What an accepted request asked for.
-pub struct Ticket {
+pub struct OperationRef {
     pub environment_id: Uuid,
     pub template: String,
     pub goal: DesiredState,
@@ -28,8 +28,8 @@ pub enum Outcome {
 }
 
 impl EnvironmentTx {
-    pub fn ticket(&self) -> Ticket {
-        Ticket {
+    pub fn operation(&self) -> OperationRef {
+        OperationRef {
             environment_id: self.id,
             template: self.template.clone(),
             // A lab that is being saved is stopped on the way to something else.
@@ -61,8 +61,8 @@ struct Row {
 }
 
 impl Store {
-    pub async fn outcome(&self, ticket: &Ticket) -> Result<Outcome> {
-        if ticket.done {
+    pub async fn outcome(&self, operation: &OperationRef) -> Result<Outcome> {
+        if operation.done {
             return Ok(Outcome::Done);
         }
         let query = sqlx::query_as(
@@ -80,9 +80,10 @@ impl Store {
              LEFT JOIN host_status h ON h.lab_host_id = l.lab_host_id",
         );
         let row: Row =
-            one(query.bind(&ticket.lab_id).bind(ticket.generation).fetch_one(&self.pool)).await?;
+            one(query.bind(&operation.lab_id).bind(operation.generation).fetch_one(&self.pool))
+                .await?;
         let asked = row.asked;
-        Ok(match ticket.goal {
+        Ok(match operation.goal {
             DesiredState::Absent if row.status == Status::Destroyed => Outcome::Done,
             DesiredState::Running if row.ready_generation == asked => Outcome::Done,
             _ if row.failed_generation == asked => {

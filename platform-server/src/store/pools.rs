@@ -8,7 +8,7 @@ use serde_json::json;
 use sqlx::{PgConnection, types::Json};
 use utoipa::ToSchema;
 
-use super::{LabRecord, Result, Store, Tx, Wake, one, wake, with_deadline};
+use super::{LabRecord, Notification, Result, Store, Tx, notifications, one, with_deadline};
 use crate::{config::Policy, placement};
 
 #[derive(Serialize, ToSchema, sqlx::FromRow)]
@@ -128,7 +128,8 @@ impl Store {
              RETURNING lab_host_id",
         );
         let hosts: Vec<String> = one(trim.bind(templates(policy)).fetch_all(&self.pool)).await?;
-        let wakes: Vec<_> = hosts.into_iter().map(Wake::Host).collect();
-        with_deadline(async { wake::send(&mut *self.pool.acquire().await?, &wakes).await }).await
+        let wakes: Vec<_> = hosts.into_iter().map(Notification::Host).collect();
+        with_deadline(async { notifications::send(&mut *self.pool.acquire().await?, &wakes).await })
+            .await
     }
 }

@@ -1,6 +1,6 @@
 //! Requests for certificates, on their way to a server that has the CA's key.
 
-use rootnode_certs::Petition;
+use rootnode_certs::RenewalRequest;
 
 use super::{Result, Store, one};
 
@@ -9,7 +9,7 @@ type Verdict = std::result::Result<String, String>;
 
 impl Store {
     /// Files a petition if it is new, and returns its verdict once there is one.
-    pub async fn petition(&self, petition: &Petition) -> Result<Option<Verdict>> {
+    pub async fn petition(&self, petition: &RenewalRequest) -> Result<Option<Verdict>> {
         let query = sqlx::query_as("SELECT * FROM gateway_renew($1, $2, $3)");
         let query = query.bind(&petition.certificate).bind(&petition.request).bind(&petition.proof);
         let row: Option<(Option<String>, Option<String>)> =
@@ -24,7 +24,10 @@ impl Store {
         one(query.fetch_one(&self.pool)).await
     }
 
-    pub async fn decide_petitions(&self, decide: impl Fn(&Petition) -> Verdict) -> Result<()> {
+    pub async fn decide_petitions(
+        &self,
+        decide: impl Fn(&RenewalRequest) -> Verdict,
+    ) -> Result<()> {
         let open = sqlx::query_as(
             "SELECT digest, certificate, request, proof FROM certificate_requests
              WHERE granted IS NULL AND refusal IS NULL ORDER BY asked_at DESC LIMIT 64",
@@ -32,7 +35,7 @@ impl Store {
         type Bytes = Vec<u8>;
         let open: Vec<(Bytes, Bytes, Bytes, Bytes)> = one(open.fetch_all(&self.pool)).await?;
         for (digest, certificate, request, proof) in open {
-            let verdict = decide(&Petition { certificate, request, proof });
+            let verdict = decide(&RenewalRequest { certificate, request, proof });
             let update = sqlx::query(
                 "UPDATE certificate_requests SET granted = $2, refusal = $3
                  WHERE digest = $1 AND granted IS NULL",

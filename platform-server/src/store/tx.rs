@@ -2,12 +2,12 @@
 
 use sqlx::{PgConnection, Postgres, Transaction};
 
-use super::{Result, Store, Wake, wake};
+use super::{Notification, Result, Store, notifications};
 
 /// Dropping it rolls it back.
 pub struct Tx {
     inner: Transaction<'static, Postgres>,
-    wakes: Vec<Wake>,
+    wakes: Vec<Notification>,
 }
 
 impl Store {
@@ -22,12 +22,12 @@ impl Tx {
         &mut self.inner
     }
 
-    pub fn notify(&mut self, wake: Wake) {
+    pub fn notify(&mut self, wake: Notification) {
         self.wakes.push(wake);
     }
 
     pub async fn commit(mut self) -> Result<()> {
-        wake::send(&mut self.inner, &self.wakes).await?;
+        notifications::send(&mut self.inner, &self.wakes).await?;
         Ok(self.inner.commit().await?)
     }
 }

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use rootnode_proto::labhost::{LabSpec, Target, WantedLab};
 use sqlx::types::Json;
 
-use super::{Result, Store, Wake, one};
-use crate::{domain::DesiredState, report::Report};
+use super::{Notification, Result, Store, one};
+use crate::{domain::DesiredState, hosts::report::Report};
 
 /// Specs are at most 64 KiB, so this many fit one gRPC message.
 const BATCH: i64 = 50;
@@ -81,7 +81,7 @@ impl Store {
              UNION SELECT lab_host_id FROM orphans WHERE generation < remove_generation",
         );
         for host in one(busy.fetch_all(&self.pool)).await? {
-            self.listeners.wake(Wake::Host(host));
+            self.listeners.wake(Notification::Host(host));
         }
         Ok(())
     }

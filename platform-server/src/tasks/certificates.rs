@@ -11,12 +11,15 @@ use rootnode_proto::labhost::{
     BeginRequest, InstallRequest, certificate_client::CertificateClient,
 };
 use tokio::time::{Instant, sleep};
+use tokio_util::task::JoinMap;
 use tracing::Instrument;
 
-use super::{crew::Crew, repeat};
+use super::{repeat, task_set};
 use crate::{
-    agent::{Address, explain},
-    line::Line,
+    hosts::{
+        agent::{Address, explain},
+        channel::AgentChannel,
+    },
     renewal,
     store::Store,
 };
@@ -29,16 +32,18 @@ const VISIT_AT_LEAST_EVERY: Duration = Duration::from_secs(10 * 60);
 const LOOKS_OF_REST: u32 = 30;
 
 pub async fn run(store: Store) -> anyhow::Result<()> {
-    let (mut hosts, mut identities) = (Crew::new(), Crew::new());
+    let (mut hosts, mut identities) = (JoinMap::new(), JoinMap::new());
     loop {
         let addresses = store.host_addresses().await?.into_iter();
         let with_files = |address: Address| address.tls_files().ok().map(|files| (address, files));
-        hosts.follow(addresses.filter_map(with_files), |(address, files)| {
+        task_set::follow(&mut hosts, addresses.filter_map(with_files), |(address, files)| {
             let span = tracing::info_span!("host", id = address.lab_host_id);
             tend_host(address.clone(), files.clone()).instrument(span)
         });
-        let files = hosts.members().map(|(_, files)| files.clone());
-        identities.follow(files, |files| tend_identity(store.clone(), files.clone()));
+        let files = hosts.keys().map(|(_, files)| files.clone());
+        task_set::follow(&mut identities, files, |files| {
+            tend_identity(store.clone(), files.clone())
+        });
         sleep(FOLLOW_HOSTS_EVERY).await;
     }
 }
@@ -74,20 +79,20 @@ async fn tend_host(address: Address, files: Files) {
         // What is wrong with the CA's files is logged once, by `tend_identity`, and why a host
         // cannot be reached by its own loop.
         if let Ok(Some(authority)) = Authority::beside(&files.ca) {
-            let line = Line::open(&address).await.ok();
-            if let Some(host) = line.as_ref().map(Line::host) {
+            let channel = AgentChannel::open(&address).await.ok();
+            if let Some(host) = channel.as_ref().map(AgentChannel::host) {
                 every = every.min(host.look_every());
                 shortest_life = shortest_life.min(host.lifetime);
             }
             wait = (shortest_life / 10).min(every * LOOKS_OF_REST);
-            match line {
-                Some(line) if authority.is_due(&line.host()) => {
-                    match renew(&authority, &address, line).await {
+            match channel {
+                Some(channel) if authority.is_due(&channel.host()) => {
+                    match renew(&authority, &address, channel).await {
                         Ok(()) => tracing::info!("renewed the host's certificate"),
                         Err(error) => tracing::warn!("renewal will be tried again: {error:#}"),
                     }
                 }
-                Some(line) => wait = line.host().until_due().min(VISIT_AT_LEAST_EVERY),
+                Some(channel) => wait = channel.host().until_due().min(VISIT_AT_LEAST_EVERY),
                 None => {}
             }
         }
@@ -100,9 +105,13 @@ async fn tend_host(address: Address, files: Files) {
 }
 
 /// The name comes from the host's row, and the rest from the certificate that it just proved.
-async fn renew(authority: &Authority, address: &Address, line: Line) -> anyhow::Result<()> {
-    let (role, held) = (Role::Host(address.lab_host_id.parse()?), line.host());
-    let mut agent = CertificateClient::new(line);
+async fn renew(
+    authority: &Authority,
+    address: &Address,
+    channel: AgentChannel,
+) -> anyhow::Result<()> {
+    let (role, held) = (Role::Host(address.lab_host_id.parse()?), channel.host());
+    let mut agent = CertificateClient::new(channel);
     let request = agent.begin(BeginRequest {}).await.map_err(explain)?.into_inner();
     let certificate = authority.renew(&held, &role, &request.signing_request)?;
     let installed = agent.install(InstallRequest { certificate }).await;

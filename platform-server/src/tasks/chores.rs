@@ -3,8 +3,10 @@
 use std::{collections::HashSet, convert::Infallible, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream::FuturesUnordered};
-use rootnode_proto::LabId;
-use rootnode_proto::labhost::{SaveRequest, StageRequest};
+use rootnode_proto::{
+    LabId,
+    labhost::{SaveRequest, StageRequest},
+};
 use rootnode_service::LiveFile;
 use tokio::{
     sync::Semaphore,
@@ -12,13 +14,13 @@ use tokio::{
 };
 use tonic::{Code, Status};
 
-use super::allowance::Allowance;
+use super::rate_limits::RateLimits;
 use crate::{
-    agent::{self, Agent},
     archive,
     config::Policy,
+    hosts::agent::{self, Agent},
     service::{self, Saved},
-    store::{Chore, Store, Wake},
+    store::{Chore, Notification, Store},
 };
 
 const RETRY: Duration = Duration::from_millis(500);
@@ -37,9 +39,9 @@ pub async fn run(
     host: &str,
     agent: &Agent,
     policy: &LiveFile<Policy>,
-    allowance: &Arc<Allowance>,
+    limits: &Arc<RateLimits>,
 ) -> anyhow::Result<Infallible> {
-    let mut wakes = store.subscribe(Wake::Host(host.into()));
+    let mut wakes = store.subscribe(Notification::Host(host.into()));
     let (mut saves, mut in_hand) = (FuturesUnordered::new(), HashSet::new());
     loop {
         let chores = store.chores(host).await?;
@@ -49,7 +51,7 @@ pub async fn run(
         for chore in chores.into_iter().filter(|chore| chore.saving) {
             if saves.len() < SAVES_PER_HOST && in_hand.insert(chore.lab_id.clone()) {
                 let task =
-                    save(store.clone(), agent.clone(), chore, policy.clone(), allowance.clone());
+                    save(store.clone(), agent.clone(), chore, policy.clone(), limits.clone());
                 saves.push(tokio_util::task::AbortOnDropHandle::new(tokio::spawn(task)));
             }
         }
@@ -66,7 +68,7 @@ async fn save(
     agent: Agent,
     chore: Chore,
     policy: LiveFile<Policy>,
-    allowance: Arc<Allowance>,
+    limits: Arc<RateLimits>,
 ) -> LabId {
     let attempt = async {
         let _turn = SAVES.acquire().await?;
@@ -85,7 +87,7 @@ async fn save(
     if let Err(error) = attempt.await {
         tracing::warn!(lab = %chore.lab_id, "the save will be tried again: {error:#}");
         sleep(RETRY).await;
-        allowance.failures.take(1).await;
+        limits.failures.take(1).await;
     }
     chore.lab_id
 }
@@ -113,7 +115,7 @@ async fn fetch(mut agent: Agent, chore: &Chore, max_mb: u32) -> Result<Saved, St
     let packed = tokio::task::spawn_blocking(move || archive::repack(&keep, &parts)).await;
     Ok(match packed.map_err(anyhow::Error::from).flatten() {
         Ok(archive) => Saved::Archive(archive),
-        Err(error) => Saved::Failed(crate::report::clean(&format!("{error:#}"), 500)),
+        Err(error) => Saved::Failed(crate::hosts::report::clean(&format!("{error:#}"), 500)),
     })
 }
 

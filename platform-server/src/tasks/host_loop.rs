@@ -15,14 +15,16 @@ use tokio::{
 };
 use tonic::Streaming;
 
-use super::{allowance::Allowance, chores, images};
+use super::{chores, images, rate_limits::RateLimits};
 use crate::{
-    agent::{self, Address, Agent},
     config::Policy,
-    line::Line,
-    report::{self, Notice, Refusal, Report},
+    hosts::{
+        agent::{self, Address, Agent},
+        channel::AgentChannel,
+        report::{self, Notice, Refusal, Report},
+    },
     service,
-    store::{self, Leases, Store, Wake},
+    store::{self, Leases, Notification, Store},
 };
 
 /// Three missed heartbeats.
@@ -38,15 +40,15 @@ pub struct HostLoop {
     pub policy: LiveFile<Policy>,
     pub leases: Arc<Mutex<Leases>>,
     pub address: Address,
-    pub allowance: Arc<Allowance>,
+    pub limits: Arc<RateLimits>,
 }
 
 impl HostLoop {
     pub async fn run(&self) -> anyhow::Result<()> {
         // A host that is down is cheap to try, and fails alike each time. One that answers is not.
-        let (error, answered) = match Line::open(&self.address).await {
-            Ok(line) => {
-                let Err(error) = self.converse(line).await;
+        let (error, answered) = match AgentChannel::open(&self.address).await {
+            Ok(channel) => {
+                let Err(error) = self.converse(channel).await;
                 (error, true)
             }
             Err(error) => (error, false),
@@ -55,7 +57,7 @@ impl HostLoop {
         if !error.is::<store::Error>() {
             self.store.unreachable(self.host(), &format!("{error:#}")).await?;
         }
-        self.allowance.failures.take(answered.into()).await;
+        self.limits.failures.take(answered.into()).await;
         Err(error)
     }
 
@@ -63,8 +65,8 @@ impl HostLoop {
         &self.address.lab_host_id
     }
 
-    async fn converse(&self, line: Line) -> anyhow::Result<Infallible> {
-        let mut agent = Agent::new(line.clone());
+    async fn converse(&self, channel: AgentChannel) -> anyhow::Result<Infallible> {
+        let mut agent = Agent::new(channel.clone());
         let mut stream = agent.watch(WatchRequest {}).await.map_err(agent::explain)?.into_inner();
         let mut heard = None;
         self.record(next(&mut stream).await?, &mut heard).await?;
@@ -78,14 +80,14 @@ impl HostLoop {
             ended = record => ended,
             ended = images::run(&self.store, self.host(), agent.clone(), self.policy.clone()) => ended,
             ended = self.send(agent.clone()) => ended,
-            ended = chores::run(&self.store, self.host(), &agent, &self.policy, &self.allowance) => ended,
-            ended = line.keep_proven(&self.address) => ended,
+            ended = chores::run(&self.store, self.host(), &agent, &self.policy, &self.limits) => ended,
+            ended = channel.refresh_tls(&self.address) => ended,
         }
     }
 
     async fn send(&self, mut agent: Agent) -> anyhow::Result<Infallible> {
         let store = &self.store;
-        let mut wakes = store.subscribe(Wake::Host(self.host().into()));
+        let mut wakes = store.subscribe(Notification::Host(self.host().into()));
         loop {
             let (mut labs, mut sent, mut rejected) = (Vec::new(), HashMap::new(), Vec::new());
             for lab in store.unsent(self.host()).await? {
@@ -105,7 +107,7 @@ impl HostLoop {
             for Rejection { lab_id, reason } in rejected {
                 if let Some(generation) = sent.remove(&lab_id) {
                     let reason = report::line(&reason).unwrap_or_default();
-                    if self.allowance.failures.try_take(1) {
+                    if self.limits.failures.try_take(1) {
                         tracing::warn!(lab = lab_id, ?reason, "the host rejected a lab");
                     }
                     service::rejected(
@@ -121,7 +123,7 @@ impl HostLoop {
             if sent.is_empty() {
                 wakes.next(Duration::MAX).await;
             } else {
-                self.allowance.reports.give(REPORTS_PER_LAB * sent.len());
+                self.limits.reports.give(REPORTS_PER_LAB * sent.len());
                 store.accepted(self.host(), &sent).await?;
             }
         }
@@ -134,8 +136,8 @@ impl HostLoop {
         heard: &mut Option<(Instant, HostInfo)>,
     ) -> anyhow::Result<()> {
         let (store, host, policy) = (&self.store, self.host(), self.policy.get());
-        let allowance = &self.allowance;
-        allowance.stream.take(1 + message.encoded_len() / 1024).await;
+        let limits = &self.limits;
+        limits.stream.take(1 + message.encoded_len() / 1024).await;
         let reports: anyhow::Result<Vec<_>> =
             message.labs.into_iter().map(Report::try_from).collect();
         let reports = reports.context("the agent sent a malformed report")?;
@@ -143,7 +145,7 @@ impl HostLoop {
             store.compare(host, &reports).await?;
         }
         for report in &reports {
-            allowance.reports.take(1).await;
+            limits.reports.take(1).await;
             service::observe(store, host, report, &policy).await?;
         }
         if heard.is_none() {
@@ -152,17 +154,17 @@ impl HostLoop {
 
         let info = message.host.unwrap_or_default();
         if !heard.as_ref().is_some_and(|(at, old)| at.elapsed() < HEARD_EVERY && *old == info) {
-            allowance.reports.take(1).await;
+            limits.reports.take(1).await;
             store.heard(host, &info).await?;
             *heard = Some((Instant::now(), info));
         }
         let notices = message.notices.into_iter().filter_map(Notice::new);
-        for notice in notices.take_while(|_| allowance.remarks.try_take(1)) {
+        for notice in notices.take_while(|_| limits.remarks.try_take(1)) {
             store.notice(host, &notice).await?;
         }
         let refusals: Vec<_> = message.refusals.into_iter().filter_map(Refusal::new).collect();
         if !refusals.is_empty()
-            && allowance.remarks.try_take(refusals.len().div_ceil(REFUSALS_PER_REMARK))
+            && limits.remarks.try_take(refusals.len().div_ceil(REFUSALS_PER_REMARK))
         {
             store.count_refusals(host, &refusals).await?;
         }

@@ -5,7 +5,11 @@ use std::{collections::BTreeSet, convert::Infallible, time::Duration};
 use rootnode_proto::labhost::PrepareRequest;
 use rootnode_service::LiveFile;
 
-use crate::{agent::Agent, config::Policy, report, store::Store};
+use crate::{
+    config::Policy,
+    hosts::{agent::Agent, report},
+    store::Store,
+};
 
 /// Notices an image that was removed by hand.
 const SETTLED_TICK: Duration = Duration::from_secs(60);

@@ -5,10 +5,11 @@ use std::{sync::Arc, time::Duration};
 
 use rootnode_service::LiveFile;
 use tokio::sync::Mutex;
+use tokio_util::task::JoinMap;
 use tracing::Instrument;
 
-use super::{crew::Crew, host_loop::HostLoop, repeat};
-use crate::{agent::Address, config::Policy, store::Store};
+use super::{host_loop::HostLoop, repeat, task_set};
+use crate::{config::Policy, hosts::agent::Address, store::Store};
 
 const RENEW_EVERY: Duration = Duration::from_secs(1);
 
@@ -17,15 +18,15 @@ pub async fn run(store: Store, policy: LiveFile<Policy>) -> anyhow::Result<()> {
     let host_loop = |address: &Address| {
         let (store, policy, leases) = (store.clone(), policy.clone(), leases.clone());
         let host =
-            HostLoop { store, policy, leases, address: address.clone(), allowance: Arc::default() };
+            HostLoop { store, policy, leases, address: address.clone(), limits: Arc::default() };
         let span = tracing::info_span!("host", id = address.lab_host_id);
         async move { repeat("the connection", || host.run()).await }.instrument(span)
     };
-    let mut loops = Crew::<Address>::new();
+    let mut loops = JoinMap::<Address, ()>::new();
     loop {
-        let held: Vec<_> = loops.members().map(|host| host.lab_host_id.clone()).collect();
+        let held: Vec<_> = loops.keys().map(|host| host.lab_host_id.clone()).collect();
         let leased = leases.lock().await.renew(&held).await?;
-        loops.follow(leased, host_loop);
+        task_set::follow(&mut loops, leased, host_loop);
         store.wake_busy_hosts().await?;
         tokio::time::sleep(RENEW_EVERY).await;
     }

@@ -1,16 +1,16 @@
 //! The background loops, one file each, and the driver that keeps them going.
 
-mod allowance;
 mod certificates;
 mod chores;
 mod cohorts;
-mod crew;
 mod host_load;
 mod host_loop;
 mod images;
 mod leases;
 mod pools;
+mod rate_limits;
 mod reaper;
+mod task_set;
 
 use std::time::Duration;
 

@@ -11,14 +11,14 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tonic::transport::{self, Channel};
 
-use crate::{config::is_origin, line::Line};
+use crate::{config::is_origin, hosts::channel::AgentChannel};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(3);
 /// For any one call. A probe may itself take 10 s.
 pub const CALL_DEADLINE: Duration = Duration::from_secs(15);
 const DEFAULT_PORT: u16 = 7443;
 
-pub type Agent = LabHostClient<Line>;
+pub type Agent = LabHostClient<AgentChannel>;
 
 /// An agent's `https://` address.
 #[derive(Clone)]
@@ -97,7 +97,7 @@ impl Address {
     }
 
     pub async fn connect(&self) -> anyhow::Result<Agent> {
-        Ok(LabHostClient::new(Line::open(self).await?))
+        Ok(LabHostClient::new(AgentChannel::open(self).await?))
     }
 
     /// Reads the certificate files anew each time, so a replaced one needs no restart. Also
@@ -139,7 +139,9 @@ impl Address {
 pub fn explain(status: tonic::Status) -> anyhow::Error {
     let cause = anyhow::Chain::new(&status).skip(1).last().map(ToString::to_string);
     let text = cause.unwrap_or_else(|| status.message().to_owned());
-    anyhow::Error::msg(crate::report::line(&text).unwrap_or_else(|| status.code().to_string()))
+    anyhow::Error::msg(
+        crate::hosts::report::line(&text).unwrap_or_else(|| status.code().to_string()),
+    )
 }
 
 #[cfg(test)]

@@ -18,7 +18,7 @@ const CHANNEL: &str = "rootnode";
 const QUIET: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
-pub enum Wake {
+pub enum Notification {
     /// There is something to send to this host.
     Host(String),
     Environment(Uuid),
@@ -31,11 +31,11 @@ pub enum Wake {
 }
 
 /// Delivered when the transaction commits.
-pub(super) async fn send(connection: &mut PgConnection, wakes: &[Wake]) -> Result<()> {
+pub(super) async fn send(connection: &mut PgConnection, wakes: &[Notification]) -> Result<()> {
     if wakes.is_empty() {
         return Ok(());
     }
-    sqlx::query("SELECT pg_notify($1, wake::text) FROM jsonb_array_elements($2) AS wake")
+    sqlx::query("SELECT pg_notify($1, notifications::text) FROM jsonb_array_elements($2) AS wake")
         .bind(CHANNEL)
         .bind(sqlx::types::Json(wakes))
         .execute(connection)
@@ -46,8 +46,8 @@ pub(super) async fn send(connection: &mut PgConnection, wakes: &[Wake]) -> Resul
 /// This process's listeners. A notification wakes only those that it concerns, however many hosts
 /// and requests are waiting for others.
 pub(super) struct Listeners {
-    of_one: Mutex<HashMap<Wake, watch::Sender<()>>>,
-    of_all: broadcast::Sender<Wake>,
+    of_one: Mutex<HashMap<Notification, watch::Sender<()>>>,
+    of_all: broadcast::Sender<Notification>,
 }
 
 impl Listeners {
@@ -55,20 +55,20 @@ impl Listeners {
         Arc::new(Self { of_one: Mutex::default(), of_all: broadcast::Sender::new(BACKLOG) })
     }
 
-    fn of_one(&self) -> MutexGuard<'_, HashMap<Wake, watch::Sender<()>>> {
+    fn of_one(&self) -> MutexGuard<'_, HashMap<Notification, watch::Sender<()>>> {
         self.of_one.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn subscribe(self: &Arc<Self>, wanted: Wake) -> Subscription {
+    fn subscribe(self: &Arc<Self>, wanted: Notification) -> Subscription {
         let signal = self.of_one().entry(wanted.clone()).or_default().subscribe();
         Subscription { wanted, signal, listeners: self.clone() }
     }
 
-    pub fn wake(&self, wake: Wake) {
+    pub fn wake(&self, wake: Notification) {
         let of_one = self.of_one();
         let signal = |sender: &watch::Sender<()>| sender.send_replace(());
         match &wake {
-            Wake::All => of_one.values().for_each(signal),
+            Notification::All => of_one.values().for_each(signal),
             one => of_one.get(one).into_iter().for_each(signal),
         }
         let _ = self.of_all.send(wake);
@@ -76,7 +76,7 @@ impl Listeners {
 }
 
 pub struct Subscription {
-    wanted: Wake,
+    wanted: Notification,
     signal: watch::Receiver<()>,
     listeners: Arc<Listeners>,
 }
@@ -101,11 +101,11 @@ impl Drop for Subscription {
 
 impl Store {
     /// Subscribe before reading the state to wait on, or a change in between is missed.
-    pub fn subscribe(&self, wanted: Wake) -> Subscription {
+    pub fn subscribe(&self, wanted: Notification) -> Subscription {
         self.listeners.subscribe(wanted)
     }
 
-    pub fn subscribe_to_all(&self) -> broadcast::Receiver<Wake> {
+    pub fn subscribe_to_all(&self) -> broadcast::Receiver<Notification> {
         self.listeners.of_all.subscribe()
     }
 
@@ -114,13 +114,13 @@ impl Store {
         let mut listener = one(PgListener::connect_with(&self.pool)).await?;
         listener.eager_reconnect(false);
         one(listener.listen(CHANNEL)).await?;
-        self.listeners.wake(Wake::All);
+        self.listeners.wake(Notification::All);
         loop {
             match tokio::time::timeout(QUIET, listener.try_recv()).await {
                 Ok(received) => {
                     let Some(notification) = received? else { return Ok(()) };
                     let wake = serde_json::from_str(notification.payload());
-                    self.listeners.wake(wake.unwrap_or(Wake::All));
+                    self.listeners.wake(wake.unwrap_or(Notification::All));
                 }
                 Err(_) => one(sqlx::query("SELECT").execute(&mut listener)).await.map(drop)?,
             }
@@ -136,12 +136,13 @@ mod tests {
     fn a_notification_reaches_only_its_listeners_and_the_last_to_leave_is_forgotten() {
         let listeners = Listeners::new();
         let [first, second, other] =
-            [Wake::Keys, Wake::Keys, Wake::Cohorts].map(|wake| listeners.subscribe(wake));
+            [Notification::Keys, Notification::Keys, Notification::Cohorts]
+                .map(|wake| listeners.subscribe(wake));
         let woken = |subscription: &Subscription| subscription.signal.has_changed().unwrap();
         drop(first);
-        listeners.wake(Wake::Keys);
+        listeners.wake(Notification::Keys);
         assert!(woken(&second) && !woken(&other));
-        listeners.wake(Wake::All);
+        listeners.wake(Notification::All);
         assert!(woken(&other));
         drop((second, other));
         assert!(listeners.of_one().is_empty());

@@ -18,7 +18,7 @@ use tokio::{
 use tonic::{Status, body::Body, transport::Channel};
 use tower::ServiceExt;
 
-use crate::agent::{Address, CALL_DEADLINE};
+use crate::hosts::agent::{Address, CALL_DEADLINE};
 
 /// Their callers bound these themselves.
 const STREAMS: [&str; 3] = ["/Watch", "/Save", "/Canary"];
@@ -45,9 +45,9 @@ impl Connection {
 }
 
 #[derive(Clone)]
-pub struct Line(watch::Sender<Connection>);
+pub struct AgentChannel(watch::Sender<Connection>);
 
-impl Line {
+impl AgentChannel {
     pub async fn open(address: &Address) -> anyhow::Result<Self> {
         Ok(Self(watch::Sender::new(Connection::open(address).await?)))
     }
@@ -59,7 +59,7 @@ impl Line {
 
     /// Shakes hands again when our files change, since an agent takes no call on the strength of a
     /// lapsed certificate, and before the host's expires. Ends when the host cannot prove itself.
-    pub async fn keep_proven(&self, address: &Address) -> anyhow::Result<Infallible> {
+    pub async fn refresh_tls(&self, address: &Address) -> anyhow::Result<Infallible> {
         let files = address.tls_files()?;
         loop {
             let Connection { host, stamp, .. } = self.0.borrow().clone();
@@ -80,7 +80,7 @@ impl Line {
     }
 }
 
-impl tower::Service<http::Request<Body>> for Line {
+impl tower::Service<http::Request<Body>> for AgentChannel {
     type Response = http::Response<Body>;
     type Error = tonic::transport::Error;
     type Future = BoxFuture<'static, Result<Self::Response, Self::Error>>;

@@ -17,7 +17,7 @@ impl Store {
     }
 
     /// A row for each status but `destroyed`, even one that no environment is in.
-    pub async fn census(&self) -> Result<Vec<Count>> {
+    pub async fn stats(&self) -> Result<Vec<Count>> {
         let query = sqlx::query_as(
             "SELECT status::text, COALESCE(environments, 0) AS environments,
                     COALESCE(degraded, 0) AS degraded, COALESCE(unsaved, 0) AS unsaved

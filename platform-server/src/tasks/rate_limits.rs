@@ -9,7 +9,7 @@ use std::{
 use tokio::time::{Instant, sleep};
 
 /// It outlives the host's connections, so reconnecting gains nothing.
-pub struct Allowance {
+pub struct RateLimits {
     /// Lab reports. The burst is a large host's listing, and each lab that is sent adds to it.
     pub reports: Bucket,
     /// Kibibytes of the watch stream, with a message counted as at least one.
@@ -21,7 +21,7 @@ pub struct Allowance {
     pub failures: Bucket,
 }
 
-impl Default for Allowance {
+impl Default for RateLimits {
     fn default() -> Self {
         Self {
             reports: Bucket::new(3000.0, 50.0),
