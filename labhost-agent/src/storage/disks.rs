@@ -42,24 +42,24 @@ pub struct Disk {
     pub blocks: Room,
     /// `None` where they are not a fixed number.
     pub inodes: Option<Room>,
+    /// btrfs counts a write only once it has left memory, up to 30 s later.
+    counts_late: bool,
 }
 
 impl Disk {
     pub fn read(dir: &Path, min_free_mb: Option<u32>) -> io::Result<Self> {
         let (disk, device) = (statfs(dir)?, dir.metadata()?.dev());
         let block = disk.block_size().unsigned_abs();
-        // btrfs counts a write only once it has left memory, up to 30 s later.
-        let lags = disk.filesystem_type() == BTRFS_SUPER_MAGIC;
-        let unwritten = lags.then(|| memory_figure("Dirty:")).flatten().unwrap_or_default();
         let floor = u64::from(min_free_mb.unwrap_or(DEFAULT_FLOOR_MB)) * MB;
         let share = min_free_mb.map_or(disk.blocks() * block / 100 * HEALTHY_PERCENT, |_| 0);
-        let free = (disk.blocks_available() * block).saturating_sub(unwritten);
+        let free = disk.blocks_available() * block;
         let inodes = (disk.files() > 0).then(|| {
             let floor = floor.min(disk.files().saturating_mul(INODE_BYTES) / 100 * HEALTHY_PERCENT);
             Room { free: disk.files_free().saturating_mul(INODE_BYTES), floor, healthy: floor }
         });
         let blocks = Room { free, floor, healthy: floor.max(share) };
-        Ok(Self { dir: dir.into(), device, blocks, inodes })
+        let counts_late = disk.filesystem_type() == BTRFS_SUPER_MAGIC;
+        Ok(Self { dir: dir.into(), device, blocks, inodes, counts_late })
     }
 
     /// The one that holds writable layers, and the one that holds volumes if that is another.
@@ -128,8 +128,13 @@ impl Disks {
     }
 
     fn read(&self, docker: &Docker) -> Vec<Disk> {
-        let engine = docker.last_engine();
-        engine.map(|engine| Disk::all_of(&engine, self.min_free_mb)).unwrap_or_default()
+        let Some(engine) = docker.last_engine() else { return Vec::new() };
+        let mut disks = Disk::all_of(&engine, self.min_free_mb);
+        for disk in disks.iter_mut().filter(|disk| disk.counts_late) {
+            disk.blocks.free =
+                disk.blocks.free.saturating_sub(memory_figure("Dirty:").unwrap_or(0));
+        }
+        disks
     }
 
     pub(super) fn rooms(&self, docker: &Docker) -> BTreeMap<Resource, Room> {

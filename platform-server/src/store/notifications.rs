@@ -35,7 +35,7 @@ pub(super) async fn send(connection: &mut PgConnection, wakes: &[Notification]) 
     if wakes.is_empty() {
         return Ok(());
     }
-    sqlx::query("SELECT pg_notify($1, notifications::text) FROM jsonb_array_elements($2) AS wake")
+    sqlx::query("SELECT pg_notify($1, wake::text) FROM jsonb_array_elements($2) AS wake")
         .bind(CHANNEL)
         .bind(sqlx::types::Json(wakes))
         .execute(connection)
