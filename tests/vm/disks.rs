@@ -145,9 +145,13 @@ fn install() -> Site {
 }
 
 #[test]
-fn with_overlay2_no_lab_fills_the_disk_or_takes_more_than_its_share() {
+fn with_overlay2_no_lab_fills_the_agents_own_disk() {
+    Disk::new(&install(), "/var/lib/docker").passes_every_case();
+}
+
+#[test]
+fn no_lab_takes_more_than_its_share() {
     let site = install();
-    Disk::new(&site, "/var/lib/docker").passes_every_case();
     site.part("network shares", || shares::of_the_network(&site));
     site.part("disk shares", || shares::of_a_disk(&site));
 }

@@ -1,6 +1,7 @@
 //! A greedy lab gets no more of a busy disk or network than a modest one.
 //!
-//! Each test compares two labs' progress with each other, so it does not depend on any speed.
+//! Each test compares two labs' progress with each other, and not with any speed. The modest lab
+//! must keep asking for its share, which it cannot while the VM itself is starved of CPU.
 
 use std::{io::Write, net::TcpListener, thread};
 
