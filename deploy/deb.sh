@@ -36,7 +36,7 @@ for source in "$root"/deploy/deb/*; do
   libraries=$(dpkg-shlibdeps -O "$name"/usr/bin/*)
   {
     echo "Package: $name"
-    echo "Version: ${version##* }-${DEB_REVISION:-1}"
+    echo "Version: ${version##* }-1"
     echo "Architecture: $(dpkg --print-architecture)"
     echo "Installed-Size: $size"
     sed "s/^Depends: /&${libraries#*=}, /" "$source/control"
