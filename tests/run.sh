@@ -14,15 +14,17 @@ export ROOTNODE_SEED=${ROOTNODE_SEED:-$((16#$commit))}
 . tests/tools.sh
 
 cargo fmt --all --check
+ruff check --quiet --no-cache tests/e2e/*.py
 shellcheck -x .ci/run deploy/*.sh deploy/deb/*/{post,pre}* deploy/platform/rootnode-admin \
   tests/*.sh tests/vm/*.sh tests/vm/guest/*.sh
-cargo clippy --locked --workspace --all-targets --test vm -- -D warnings
+# It runs clippy, with every query checked against a real database.
+tests/sql.sh --check
+need_release
 
 if [ "$mode" = --vm ]; then
   need mmdebstrap:mmdebstrap qemu-system-x86_64:qemu-system-x86 ssh:openssh-client
   need_unpackaged micromamba
   "${as_root[@]}" env "PATH=$PATH" ${DEBIAN_MIRROR:+"DEBIAN_MIRROR=$DEBIAN_MIRROR"} tests/vm/images.sh "$target/vm"
-  need_release
   cargo build --locked --workspace --bins --test vm
   cargo_as_root test --locked --workspace --test vm -- --test-threads=1 --nocapture "$@"
   exit

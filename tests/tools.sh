@@ -70,6 +70,8 @@ need_from_pypi() {
 }
 
 need_from_pypi schemathesis schemathesis==4.32.5
+need_from_pypi openapi-python-client openapi-python-client==0.29.1 mypy==1.18.2 \
+  python-dateutil types-python-dateutil attrs
 
 # Leaves the last release in target/released: its sources, with its programs in target/debug there.
 need_release() {

@@ -12,7 +12,7 @@ use clap::{Args, FromArgMatches};
 use rootnode_certs::{Bundle, tls::Files};
 use tempfile::NamedTempFile;
 
-use crate::{host, settings::Settings};
+use crate::{settings::Settings, status};
 
 #[derive(Args)]
 pub struct Command {
@@ -48,7 +48,7 @@ impl Command {
             let same_ca = ca.is_none_or(|ca| bundle.shares_a_ca_with(ca.as_bytes()));
             ensure!(same_ca, "this machine trusts another CA: --replace makes it trust this one");
         }
-        let offer = host::offer(&serving_as(id.as_str())?)?;
+        let offer = status::offer(&serving_as(id.as_str())?)?;
 
         // Drafts lie beside their places, so that each arrives whole by a rename.
         let made = DirBuilder::new().recursive(true).mode(0o700).create(&pki);

@@ -1,6 +1,7 @@
 //! The lab host's agent. It is told each lab's wanted state over gRPC (`grpc`), makes that durable
 //! (`labs`), and converges on it (`converge`) with Docker, the firewall and the proxy.
 
+mod agent;
 mod bandwidth;
 mod bridge;
 mod cgroup;
@@ -11,7 +12,6 @@ mod egress;
 mod firewall;
 mod grpc;
 mod health;
-mod host;
 mod images;
 mod install;
 mod labs;
@@ -24,6 +24,7 @@ mod remap;
 mod roster;
 mod settings;
 mod slots;
+mod status;
 mod storage;
 mod subnet;
 mod sweep;
@@ -34,7 +35,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::{host::Host, settings::Settings};
+use crate::settings::Settings;
 
 /// Runs students' labs on this machine for a RootNode platform.
 #[derive(Parser)]
@@ -50,17 +51,8 @@ enum Command {
 
 fn main() -> ExitCode {
     match rootnode_service::command_line() {
-        Command::Serve(settings) => rootnode_service::run(serve(settings)),
+        Command::Serve(settings) => rootnode_service::run(agent::serve(settings)),
         Command::Doctor(command) => command.run(),
         Command::Install(command) => rootnode_service::run(async { command.run() }),
     }
-}
-
-async fn serve(settings: Settings) -> anyhow::Result<()> {
-    let listener = grpc::Listener::bind(&settings).await?;
-    let host = Host::start(settings).await?;
-    rootnode_service::monitor::start(host.settings.metrics_listen, metrics::Metrics(host.clone()))
-        .await?;
-    rootnode_service::ready();
-    grpc::serve(listener, host).await
 }

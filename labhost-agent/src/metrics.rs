@@ -2,21 +2,27 @@
 
 use std::sync::Arc;
 
+use rootnode_certs::tls;
 use rootnode_proto::labhost::Phase;
 use rootnode_service::monitor::{Monitored, Scrape};
 
-use crate::host::Host;
+use crate::{labs::Labs, slots::StartSlots, status::HostStatus};
 
-pub struct Metrics(pub Arc<Host>);
+pub struct Metrics {
+    pub status: Arc<HostStatus>,
+    pub labs: Arc<Labs>,
+    pub start_slots: Arc<StartSlots>,
+    pub certificate: tls::Files,
+}
 
 impl Monitored for Metrics {
     async fn ready(&self) -> Result<(), &'static str> {
-        let able = self.0.recovered.get().is_some() && self.0.info().problem.is_empty();
+        let able = self.status.recovered.get().is_some() && self.status.info().problem.is_empty();
         able.then_some(()).ok_or("no lab can start: `labhost-agent doctor` says why")
     }
 
     async fn measure(&self, scrape: &mut Scrape) {
-        let (labs, _) = self.0.labs.reports_since(None);
+        let (labs, _) = self.labs.reports_since(None);
         let phases = [
             ("converging", Phase::Converging),
             ("running", Phase::Running),
@@ -26,8 +32,8 @@ impl Monitored for Metrics {
         let count = |phase| labs.iter().filter(|lab| lab.phase() == phase).count() as f64;
         let counts = phases.map(|(name, phase)| ([name], count(phase)));
         scrape.gauges("agent_labs", "Labs on this host", ["phase"], counts);
-        let free = self.0.start_slots.free() as i64;
+        let free = self.start_slots.free() as i64;
         scrape.gauge("agent_free_start_slots", "How many more labs may boot at once", free);
-        scrape.certificates([("host", self.0.settings.tls_files().expiry().ok())]);
+        scrape.certificates([("host", self.certificate.expiry().ok())]);
     }
 }

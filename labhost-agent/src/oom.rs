@@ -12,7 +12,8 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     cgroup::{Cgroup, OomCounts},
-    host::Host,
+    docker::Docker,
+    outbox::Outbox,
 };
 
 /// A student can have a process killed many times a second, and each notice is a row.
@@ -54,19 +55,19 @@ impl OomWatch {
     }
 }
 
-pub async fn report_kills(host: Arc<Host>) {
+pub async fn report_kills(watch: Arc<OomWatch>, docker: Arc<Docker>, outbox: Arc<Outbox>) {
     let mut reported = HashMap::new();
     loop {
-        let follow = host.docker.follow_oom_kills(|id| {
+        let follow = docker.follow_oom_kills(|id| {
             reported.retain(|_, at: &mut Instant| at.elapsed() < NOTICE_EVERY);
-            let cause = host.oom.cause(&id);
+            let cause = watch.cause(&id);
             reported.entry((id, cause)).or_insert_with_key(|(id, cause)| {
                 let why = match cause {
                     NoticeKind::PodOomKill => "a pod or container reached its own memory limit",
                     NoticeKind::HostOomKill => "the host ran out of memory",
                     _ => "the lab reached memory_mb",
                 };
-                host.outbox.notice(Some(id), *cause, format!("a process was killed because {why}"));
+                outbox.notice(Some(id), *cause, format!("a process was killed because {why}"));
                 Instant::now()
             });
         });

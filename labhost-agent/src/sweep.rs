@@ -7,10 +7,11 @@ use rootnode_proto::{LabId, labhost::Phase};
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    bridge, converge,
+    bridge,
+    converge::Converger,
     docker::Found,
-    host::Host,
     labs::{Goal, Record},
+    status::HostStatus,
 };
 
 const PING_EVERY: Duration = Duration::from_secs(1);
@@ -18,58 +19,60 @@ const SWEEP_EVERY: Duration = Duration::from_secs(60);
 /// For this long after an abandoned call, every ping is followed by a sweep.
 const DOUBT: Duration = Duration::from_secs(120);
 
-pub async fn run(host: Arc<Host>) {
-    let mut swept = Instant::now();
-    loop {
-        sleep(PING_EVERY).await;
-        let in_doubt = host.docker.last_abandoned().is_some_and(|at| at.elapsed() < DOUBT);
-        let unsure = host.recovered.get().is_none() || host.docker.problem().is_some();
-        if in_doubt || unsure || swept.elapsed() > SWEEP_EVERY {
-            once(&host).await;
-            swept = Instant::now();
-        } else {
-            host.docker.ping().await;
-        }
-    }
+pub struct Sweep {
+    pub converger: Arc<Converger>,
+    pub status: Arc<HostStatus>,
 }
 
-pub async fn once(host: &Arc<Host>) {
-    if host.docker.ping().await
-        && let Err(error) = sweep(host).await
-    {
-        tracing::warn!("the sweep will be repeated: {error:#}");
-    }
-}
-
-async fn sweep(host: &Arc<Host>) -> anyhow::Result<()> {
-    let mut leftovers = Vec::new();
-    for (id, found) in host.docker.inventory().await? {
-        match host.labs.report(&id).map(|report| (report.phase(), report.subnet.is_empty())) {
-            None => adopt(host, id, &found).await?,
-            Some((Phase::Absent, _)) => leftovers.push(id),
-            Some((Phase::Stopped | Phase::Failed, released)) if found.running || released => {
-                host.labs.signals(&id).inspect(|signals| signals.recheck.notify_one());
+impl Sweep {
+    pub async fn run(self) {
+        let docker = &self.converger.docker;
+        let mut swept = Instant::now();
+        loop {
+            sleep(PING_EVERY).await;
+            let in_doubt = docker.last_abandoned().is_some_and(|at| at.elapsed() < DOUBT);
+            let unsure = self.status.recovered.get().is_none() || docker.problem().is_some();
+            if in_doubt || unsure || swept.elapsed() > SWEEP_EVERY {
+                self.once().await;
+                swept = Instant::now();
+            } else {
+                docker.ping().await;
             }
-            Some(_) => {}
         }
     }
-    host.recovered.get_or_init(|| ());
-    host.labs.forget_old_tombstones().await;
-    for id in leftovers {
-        host.docker.remove_lab(&id, Duration::ZERO, None).await?;
-        bridge::delete(&id).await?;
+
+    pub async fn once(&self) {
+        if self.converger.docker.ping().await
+            && let Err(error) = self.sweep().await
+        {
+            tracing::warn!("the sweep will be repeated: {error:#}");
+        }
     }
-    Ok(())
+
+    async fn sweep(&self) -> anyhow::Result<()> {
+        let Converger { docker, labs, .. } = &*self.converger;
+        let mut leftovers = Vec::new();
+        for (id, found) in docker.inventory().await? {
+            match labs.report(&id).map(|report| (report.phase(), report.subnet.is_empty())) {
+                None => self.converger.adopt(recovered(id, &found)).await?,
+                Some((Phase::Absent, _)) => leftovers.push(id),
+                Some((Phase::Stopped | Phase::Failed, released)) if found.running || released => {
+                    labs.signals(&id).inspect(|signals| signals.recheck.notify_one());
+                }
+                Some(_) => {}
+            }
+        }
+        self.status.recovered.get_or_init(|| ());
+        labs.forget_old_tombstones().await;
+        for id in leftovers {
+            docker.remove_lab(&id, Duration::ZERO, None).await?;
+            bridge::delete(&id).await?;
+        }
+        Ok(())
+    }
 }
 
-async fn adopt(host: &Arc<Host>, id: LabId, found: &Found) -> anyhow::Result<()> {
+fn recovered(id: LabId, found: &Found) -> Record {
     let goal = if found.running { Goal::Running } else { Goal::Stopped };
-    let (spec, subnet) = (found.spec().map(Arc::new), Some(found.subnet));
-    let record = Record { spec, subnet, ..Record::new(id.clone(), goal) };
-    if host.labs.adopt(record.clone()).await? {
-        tracing::info!(lab = %id, "recovered a lab from Docker's labels");
-        host.roster.join(&record);
-        converge::spawn(host, id);
-    }
-    Ok(())
+    Record { spec: found.spec().map(Arc::new), subnet: Some(found.subnet), ..Record::new(id, goal) }
 }

@@ -9,10 +9,11 @@ use std::{
 
 use anyhow::{Context, ensure};
 use rootnode_certs::{Bundle, Role, tls};
+use rootnode_platform::dial::Endpoint;
 use rootnode_proto::HostId;
 use secrecy::SecretString;
 
-use crate::{config::SeededHost, hosts::agent::Endpoint, store::Store};
+use crate::{config::SeededHost, store::Store};
 
 /// As long as a CA lasts by default, and no certificate is of use beyond its CA's end.
 const MAX_VALIDITY: Duration = Duration::from_secs(10 * 366 * 24 * 60 * 60);
@@ -67,7 +68,7 @@ impl Command {
 
         let store = Store::new(&self.database_url)?;
         store.migrate().await?;
-        let known = store.hosts().await?.iter().any(|host| host.lab_host_id == id.as_str());
+        let known = store.hosts().await?.iter().any(|host| host.id() == id.as_str());
         ensure!(
             !known || self.reissue,
             "{id} is already registered: choose another id, or pass --reissue for a new bundle"
@@ -87,7 +88,7 @@ impl Command {
 
         let out = path::absolute(self.out.unwrap_or_else(|| format!("{id}.bundle").into()))?;
         bundle.save(&out)?;
-        if let Err(error) = store.seed_hosts(&[host]).await {
+        if let Err(error) = store.state_host(&host).await {
             fs::remove_file(&out).with_context(|| format!("removing {}", out.display()))?;
             return Err(anyhow::Error::from(error).context(format!("registering {id}")));
         }

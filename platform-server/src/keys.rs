@@ -6,6 +6,11 @@
 use std::{sync::Arc, time::Duration};
 
 use aws_lc_rs::digest::Digest;
+use rootnode_api::Role;
+use rootnode_platform::{
+    Notification,
+    secret::{self, RANDOM_LEN, digest},
+};
 use secrecy::{ExposeSecret, SecretString};
 use subtle::ConstantTimeEq;
 use tokio::{
@@ -14,8 +19,8 @@ use tokio::{
 };
 
 use crate::{
-    secret::{self, RANDOM_LEN, digest},
-    store::{self, KeySecret, Notification, Role, Store},
+    error::Result,
+    store::{KeySecret, Store},
 };
 
 /// What the audit trail calls the key that the server was started with.
@@ -69,7 +74,7 @@ impl Snapshot {
 impl Keyring {
     /// Follows the database from now on.
     pub fn follow(shared: &SecretString, store: Store) -> Arc<Self> {
-        let mut wakes = store.subscribe(Notification::Keys);
+        let mut wakes = store.database.subscribe(Notification::Keys);
         let shared = digest(shared.expose_secret().as_bytes());
         let (snapshot, asked) = Default::default();
         let keyring = Arc::new(Self { shared, store, snapshot, asked });
@@ -84,7 +89,7 @@ impl Keyring {
         keyring
     }
 
-    pub async fn holder(&self, secret: &[u8]) -> store::Result<Option<Holder>> {
+    pub async fn holder(&self, secret: &[u8]) -> Result<Option<Holder>> {
         let shown = digest(secret);
         if shown.as_ref().ct_eq(self.shared.as_ref()).into() {
             return Ok(Some(Holder { name: SHARED.into(), role: Role::Admin }));
@@ -105,7 +110,7 @@ impl Keyring {
 
     /// Ends once the copy holds all that had committed before the call. Callers share a query, and
     /// its failure.
-    pub async fn refresh(&self) -> store::Result<()> {
+    pub async fn refresh(&self) -> Result<()> {
         let called = Instant::now();
         let mut asked = self.asked.lock().await;
         if self.snapshot.borrow().as_ref().is_some_and(|copy| copy.taken > called) {

@@ -3,19 +3,16 @@
 
 mod add_host;
 mod api;
-mod archive;
 mod config;
 mod doctor;
 mod domain;
-mod gateway;
+mod error;
 mod hosts;
 mod keys;
 mod metrics;
-mod placement;
-mod renewal;
-mod secret;
 mod service;
 mod settings;
+mod snapshots;
 mod store;
 mod tasks;
 
@@ -26,6 +23,9 @@ use rootnode_service::{Listener, LiveFile, monitor};
 
 use crate::{config::Policy, keys::Keyring, metrics::Metrics, settings::Settings, store::Store};
 
+/// Has cargo check this crate's queries again whenever `tests/sql.sh` runs.
+const _: Option<&str> = option_env!("SQLX_OFFLINE_DIR");
+
 /// Gives each student a disposable, contained lab.
 #[derive(Parser)]
 #[command(version)]
@@ -35,7 +35,7 @@ enum Command {
     /// Check the platform and every lab host, and say how to fix what is wrong.
     Doctor(doctor::Command),
     /// Open students' links, and carry their traffic to their labs.
-    Gateway(gateway::Settings),
+    Gateway(rootnode_gateway::Settings),
     /// Register a lab host, and write the bundle that `labhost-agent install` takes.
     AddHost(add_host::Command),
 }
@@ -44,7 +44,7 @@ fn main() -> ExitCode {
     match rootnode_service::command_line() {
         Command::Serve(settings) => rootnode_service::run(serve(settings)),
         Command::Doctor(command) => command.run(),
-        Command::Gateway(settings) => rootnode_service::run(gateway::run(settings)),
+        Command::Gateway(settings) => rootnode_service::run(rootnode_gateway::run(settings)),
         Command::AddHost(command) => rootnode_service::run(command.run()),
     }
 }
@@ -60,9 +60,9 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
     let metrics = Metrics::new(store.clone(), policy.clone(), settings.tls_cert.clone());
     monitor::start(settings.metrics_listen, metrics.clone()).await?;
     store.migrate().await?;
-    for host in hosts.chunks(1) {
-        match store.seed_hosts(host).await {
-            Err(removed @ store::Error::HostRemoved(_)) => {
+    for host in &hosts {
+        match store.state_host(host).await {
+            Err(removed @ error::Error::HostRemoved(_)) => {
                 tracing::warn!("skipping a seed: {removed}")
             }
             other => other?,

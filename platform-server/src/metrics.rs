@@ -14,31 +14,34 @@ use prometheus_client::metrics::{
     family::Family,
     histogram::{Histogram, exponential_buckets},
 };
+use rootnode_api::{Pool, Resources};
 use rootnode_certs::{Leaf, tls};
 use rootnode_service::{
     LiveFile,
     monitor::{Monitored, Scrape},
 };
 
-use crate::{
-    config::Policy,
-    placement::{Host, Room},
-    store::{self, Pool, Store},
-};
+use crate::{config::Policy, domain::placement::Host, error, service, store::Store};
 
 type Labels = Vec<(&'static str, String)>;
 /// A metric's name, its help, and how to read it from one subject.
 type Reading<T> = (&'static str, &'static str, fn(&T) -> i64);
 
 const HOSTS: &[Reading<Host>] = &[
-    ("host_enabled", "Whether it is meant to take new labs", |host| host.enabled.into()),
-    ("host_up", "Whether its agent and Docker answer", |host| host.reachable.into()),
+    ("host_enabled", "Whether it is meant to take new labs", |host| host.status.enabled.into()),
+    ("host_up", "Whether its agent and Docker answer", |host| host.status.reachable.into()),
     ("host_usable", "Whether it can take a lab, room aside", |host| {
         host.obstacle().is_none().into()
     }),
-    ("host_free_disk_bytes", "Free space under its Docker", |host| host.free_disk_mb << 20),
-    ("host_starting_labs", "Labs that boot or are queued", |host| host.starting),
-    ("host_orphans", "Labs that no environment owns", |host| host.orphans),
+    ("host_free_disk_bytes", "Free space under its Docker", |host| host.status.free_disk_mb << 20),
+    ("host_starting_labs", "Labs that boot or are queued", |host| host.status.starting),
+    ("host_orphans", "Labs that no environment owns", |host| host.status.orphans),
+    ("host_blocked_labs", "Labs that cannot be stopped, saved or removed, up to 20", |host| {
+        host.status.blocked.len() as i64
+    }),
+    ("host_needs_upgrade", "Whether its agent lacks template keys that the server has", |host| {
+        host.status.needs_upgrade.into()
+    }),
 ];
 
 const POOLS: &[Reading<Pool>] = &[
@@ -81,9 +84,9 @@ impl Metrics {
         self.requests.get_or_create(&labels).inc();
     }
 
-    async fn measure_fleet(&self, scrape: &mut Scrape) -> store::Result<()> {
+    async fn measure_fleet(&self, scrape: &mut Scrape) -> error::Result<()> {
         measure_hosts(scrape, &self.store.hosts().await?);
-        let pools = self.store.pools(&self.policy.get()).await?;
+        let pools = service::pools(&self.store, &self.policy.get()).await?;
         for (name, help, read) in POOLS {
             let series = pools.iter().map(|pool| ([pool.template.as_str()], read(pool) as f64));
             scrape.gauges(name, help, ["template"], series);
@@ -100,19 +103,19 @@ impl Metrics {
     }
 
     /// The controller's files, each read once however many hosts name them.
-    async fn controller_files(&self) -> store::Result<HashSet<tls::Files>> {
+    async fn controller_files(&self) -> error::Result<HashSet<tls::Files>> {
         Ok(self.store.host_addresses().await?.iter().flat_map(|host| host.tls_files()).collect())
     }
 }
 
 fn measure_hosts(scrape: &mut Scrape, hosts: &[Host]) {
     for (name, help, read) in HOSTS {
-        let series = hosts.iter().map(|host| ([host.lab_host_id.as_str()], read(host) as f64));
+        let series = hosts.iter().map(|host| ([host.id()], read(host) as f64));
         scrape.gauges(name, help, ["host"], series);
     }
-    let mut rooms = |name, help, read: fn(&Host) -> Room| {
+    let mut rooms = |name, help, read: fn(&Host) -> Resources| {
         let series = hosts.iter().flat_map(|host| {
-            let (id, room) = (host.lab_host_id.as_str(), read(host));
+            let (id, room) = (host.id(), read(host));
             [
                 ([id, "memory_bytes"], room.memory_mb as f64 * 1024.0 * 1024.0),
                 ([id, "cpus"], room.milli_cpus as f64 / 1000.0),
@@ -121,12 +124,11 @@ fn measure_hosts(scrape: &mut Scrape, hosts: &[Host]) {
         });
         scrape.gauges(name, help, ["host", "resource"], series);
     };
-    rooms("host_capacity", "What labs may reserve", |host| host.capacity);
-    rooms("host_reserved", "What labs have reserved", |host| host.reserved);
-    rooms("host_warm", "The reserved room that warm labs would give up", |host| host.warm);
-    let repairs = hosts
-        .iter()
-        .map(|host| ([host.lab_host_id.as_str()], host.firewall_repairs.unsigned_abs()));
+    rooms("host_capacity", "What labs may reserve", |host| host.status.capacity);
+    rooms("host_reserved", "What labs have reserved", |host| host.status.reserved);
+    rooms("host_warm", "The reserved room that warm labs would give up", |host| host.status.warm);
+    let repairs =
+        hosts.iter().map(|host| ([host.id()], host.status.firewall_repairs.unsigned_abs()));
     scrape.counters("host_firewall_repairs", "Times its firewall was put back", ["host"], repairs);
 }
 
@@ -134,7 +136,7 @@ impl Monitored for Metrics {
     /// Hosts do not count: with every one down, the API is still where an operator finds that out.
     async fn ready(&self) -> Result<(), &'static str> {
         self.started.get().ok_or("the database is being migrated")?;
-        self.store.ping().await.or(Err("PostgreSQL does not answer"))
+        self.store.database.ping().await.or(Err("PostgreSQL does not answer"))
     }
 
     async fn measure(&self, scrape: &mut Scrape) {

@@ -3,9 +3,8 @@
 use std::{env, net::SocketAddr, path::PathBuf};
 
 use anyhow::{Context, ensure};
+use rootnode_gateway::GatewayUrl;
 use secrecy::SecretString;
-
-use crate::config::GatewayUrl;
 
 /// 96 bits as base64. The key guards the power to start privileged containers.
 const MIN_KEY_LEN: usize = 16;

@@ -1,7 +1,6 @@
 //! The gRPC contracts, and the validated types that both ends of them share.
 
 pub mod allow;
-pub mod code;
 mod codec;
 mod ids;
 pub mod ports;

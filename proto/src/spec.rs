@@ -2,6 +2,11 @@
 
 use std::{ops::RangeInclusive, path::Path, time::Duration};
 
+use prost::{
+    Message,
+    encoding::{DecodeContext, decode_key, skip_field},
+};
+
 use crate::{allow::Rule, ids::is_dns_label, labhost::LabSpec};
 
 /// A spec is copied into a Docker label and into every `Apply`, so it stays small.
@@ -30,11 +35,28 @@ fn only(text: &str, punctuation: &str) -> bool {
 }
 
 impl LabSpec {
+    /// The highest field number that this build knows.
+    pub const VERSION: u32 = include!(concat!(env!("OUT_DIR"), "/spec_version.rs"));
+    /// What an agent knows that does not say.
+    pub const FIRST_VERSION: u32 = 25;
+
+    /// The highest field number that is set. An agent must know it to honour this spec.
+    pub fn version(&self) -> u32 {
+        let encoded = self.encode_to_vec();
+        let (mut rest, mut highest) = (encoded.as_slice(), 0);
+        while let Ok((number, wire_type)) = decode_key(&mut rest)
+            && skip_field(wire_type, number, &mut rest, DecodeContext::default()).is_ok()
+        {
+            highest = highest.max(number);
+        }
+        highest
+    }
+
     pub fn validate(&self) -> Result<(), SpecError> {
         self.validate_container()?;
         self.validate_limits()?;
         self.validate_contents()?;
-        let small = prost::Message::encoded_len(self) <= MAX_ENCODED_BYTES;
+        let small = self.encoded_len() <= MAX_ENCODED_BYTES;
         require(small, "files", "and the rest of the template must fit in 64 KiB")
     }
 

@@ -6,7 +6,7 @@ use std::{
     io::{self, BufRead, BufReader, Write},
     net::Shutdown,
     os::unix::{
-        fs::PermissionsExt,
+        fs::{PermissionsExt, symlink},
         net::{UnixListener, UnixStream},
     },
     path::{Path, PathBuf},
@@ -38,7 +38,9 @@ pub const NFT: &str = "nft";
 const NFT_SHIM: &str = r#"#!/bin/sh
 dir=$(dirname "$0")
 PATH=${PATH#*:}
-if [ "$1" = --json ] && [ -e "$dir/broken" ]; then echo "Error: injected" >&2; exit 1; fi
+if [ "$1" = --json ] && [ -d "$dir/broken" ] && [ ! -e "$dir/broken/released" ]; then
+  touch "$dir/broken/fired"; echo "Error: injected" >&2; exit 1
+fi
 [ "$1" = --json ] && mv "$dir/armed" "$dir/taken" 2>/dev/null || exec nft "$@"
 read -r fault dir <"$dir/taken"
 hold() { touch "$dir/fired"; until [ -e "$dir/released" ]; do sleep 0.05; done; }
@@ -109,18 +111,18 @@ impl Seams {
         Armed(flags)
     }
 
-    /// Makes every matching Docker request meet the fault, until it is released.
+    /// Makes every matching step meet the fault, until it is released. The firewall can only fail.
     pub fn arm_lasting(&self, step: &str, fault: Fault) -> Armed {
         let flags = tempfile::tempdir_in(&self.dir).unwrap().keep();
+        if step == NFT {
+            assert_eq!(fault, Fault::FailBefore);
+            let _ = fs::remove_file(self.dir.join("broken"));
+            symlink(&flags, self.dir.join("broken")).unwrap();
+            return Armed(flags);
+        }
         let lasting = DockerFault { step: step.into(), fault, flags: flags.clone(), lasting: true };
         *self.docker_fault.lock().unwrap() = Some(lasting);
         Armed(flags)
-    }
-
-    /// While broken, no firewall loads.
-    pub fn break_nft(&self, broken: bool) {
-        let flag = self.dir.join("broken");
-        if broken { fs::write(flag, "") } else { fs::remove_file(flag) }.unwrap();
     }
 }
 

@@ -86,7 +86,7 @@ fn with_no_firewall_no_lab_starts() {
     api.act(&suspended, "suspend").expect(200);
     let since = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs_f64().to_string();
 
-    seams.break_nft(true);
+    let broken = seams.arm_lasting(faults::NFT, faults::Fault::FailBefore);
     let failed = api.try_create("s", "lab").problem(503, "FIREWALL_UNAVAILABLE");
     api.act(&suspended, "resume").problem(503, "FIREWALL_UNAVAILABLE");
     let refused = api.try_create("t", "lab").problem(503, "NO_HOST_AVAILABLE");
@@ -94,7 +94,7 @@ fn with_no_firewall_no_lab_starts() {
     let events = host.docker(&["events", "--since", &since, "--until=0s", "--format={{.Action}}"]);
     assert!(events.contains("create") && !events.contains("start"), "{events}");
 
-    seams.break_nft(false);
+    broken.release();
     api.wait_until_healthy();
     for lab in [&failed, &suspended] {
         assert_eq!(api.act(lab, "resume").expect(200)["status"], "running");

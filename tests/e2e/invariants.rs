@@ -31,7 +31,12 @@ pub fn wait_for_agreement(world: &World, case: &str) {
         );
         anyhow::ensure!(busy.is_empty(), "{busy} is unsettled");
         let live = items(world.api.get("/environments"));
-        let resting = |e: &Value| ["running", "suspended", "error"].contains(&text(&e["status"]));
+        let resting = |e: &Value| {
+            let unsaved = e["error_code"] == "SAVE_FAILED";
+            let status = text(&e["status"]);
+            e["blocked_since"].is_null()
+                && (unsaved || ["running", "suspended", "error"].contains(&status))
+        };
         anyhow::ensure!(live.iter().all(resting), "{live:#?}");
 
         let warm = world.platform.sql(

@@ -1,12 +1,13 @@
 //! The idle clock. Time is moved by editing rows, not waited out.
 
 use chrono::{DateTime, TimeDelta, Utc};
+use nix::sys::signal::Signal;
 use rootnode_tests::{
     api::{path, text},
     wait::until,
-    world::{World, policy},
+    world::{DATABASE, World, policy},
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::invariants::{assert_legal_history, wait_for_agreement};
 
@@ -44,6 +45,10 @@ fn an_idle_lab_is_warned_once_and_an_abandoned_one_is_reaped() {
     assert_eq!(api.event_types(&lab)[3..], ["idle_warning"]);
     let active = api.act(&lab, "activity").expect(200);
     assert!(time(&active, "destroy_at") > time(&lab, "destroy_at"));
+
+    move_back(&world, &lab, "last_active_at", "10m");
+    let column = "SELECT destroy_at - last_active_at FROM environments WHERE student_id = 's'";
+    until("the column to follow", || world.platform.sql(column), |left| left == "02:00:00");
 
     move_back(&world, &lab, "last_active_at", "121m");
     assert_eq!(api.wait_for(&lab, "status", "destroyed")["destroy_at"], Value::Null);
@@ -151,4 +156,78 @@ fn an_outage_of_the_platform_or_the_host_moves_the_idle_clock_on() {
         assert!((100..=110).contains(&left.num_minutes()), "{down}: {left}");
         assert_eq!(api.event_types(&lab).len(), 3);
     }
+}
+
+#[test]
+fn an_outage_of_the_gateway_is_not_idleness() {
+    let world = World::new(&[REAPED, ("capped", "max_lifetime: 1h")]);
+    let api = &world.api;
+    let lab = api.create("s", "reaped");
+    assert_eq!(world.start_gateway(&[]).enter(&lab).get("/").status, 200);
+    until("the visit", || api.read(&lab), |now| now["last_active_at"] != lab["last_active_at"]);
+    world.platform.machine.stop("gateway-7081", Signal::SIGKILL);
+
+    // The student has a quarter of a minute left as the gateway goes, and that much time passes.
+    move_back(&world, &lab, "last_active_at", "1h 59m 45s");
+    let was_to_end = time(&api.read(&lab), "destroy_at");
+    until("their time to pass", Utc::now, |now| *now > was_to_end);
+    let capped = api.create("capped", "capped");
+    move_back(&world, &capped, "created_at", "2h");
+    api.wait_for(&capped, "status", "destroyed");
+    assert_eq!(api.read(&lab)["status"], "running");
+
+    world.start_gateway(&[]);
+    let credited = |now: &Value| time(now, "destroy_at") > was_to_end + TimeDelta::seconds(10);
+    until("the outage to be credited", || api.read(&lab), credited);
+    move_back(&world, &lab, "last_active_at", "3h");
+    api.wait_for_event(&lab, "reaped_idle");
+}
+
+#[test]
+fn a_restored_database_keeps_to_ends_that_were_moved_after_its_backup() {
+    let world = World::new(&[REAPED]);
+    let (api, platform) = (&world.api, &world.platform);
+    let in_an_hour = Utc::now() + TimeDelta::hours(1);
+    let state = |name: &str, ends_at: Value| {
+        let body = json!({ "student_ids": [name], "ends_at": ends_at }).to_string();
+        let mut cohort = api.send("PUT", &format!("/cohorts/{name}"), &body).expect(200);
+        api.wait_for(&cohort["students"][0]["environment"].take(), "status", "running")
+    };
+    let [extended, endless, unchanged] =
+        ["extended", "endless", "unchanged"].map(|name| state(name, json!(in_an_hour)));
+    let single = api.create("single", "reaped");
+    platform.kill_server();
+    platform.sql_in("postgres", &format!("CREATE DATABASE backup TEMPLATE {DATABASE}"));
+    platform.start_server();
+
+    let a_week = r#"{"duration": "7days"}"#;
+    api.send("POST", "/cohorts/extended/extend", a_week).expect(200);
+    api.send("POST", &path(&single, "/extend"), a_week).expect(200);
+    state("endless", Value::Null);
+    let ends = [&extended, &single].map(|lab| time(&api.read(lab), "destroy_at"));
+    let unsent = "SELECT count(*) FROM labs WHERE sent_generation < generation";
+    until("the host to be told", || platform.sql(unsent), |count| count == "0");
+
+    // The restore comes after every end that the backup knows of. The agent has restarted too.
+    platform.kill_server();
+    world.host().start_agent();
+    platform.sql_in("postgres", &format!("DROP DATABASE {DATABASE} WITH (FORCE)"));
+    platform.sql_in("postgres", &format!("ALTER DATABASE backup RENAME TO {DATABASE}"));
+    platform.sql("UPDATE cohorts SET ends_at = now() - INTERVAL '1h'");
+    move_back(&world, &single, "last_active_at", "3h");
+    platform.start_server().wait_until_healthy();
+    api.wait_for_event(&unchanged, "cohort_ended");
+    a_full_tick(&world);
+    assert_eq!(
+        [&extended, &endless, &single].map(|lab| api.read(lab)["status"].take()),
+        ["running"; 3]
+    );
+    for (lab, end) in [&extended, &single].into_iter().zip(ends) {
+        assert_eq!(time(&api.read(lab), "destroy_at").timestamp(), end.timestamp());
+    }
+    // What an instructor then says holds.
+    assert_eq!(
+        time(&state("endless", json!(in_an_hour)), "destroy_at").timestamp(),
+        in_an_hour.timestamp()
+    );
 }

@@ -1,8 +1,11 @@
 //! States that an environment has to get out of with its student's work intact.
 
-use rootnode_tests::{api::text, world::World};
+use std::thread;
+
+use rootnode_tests::{api::text, wait::until, world::World};
 
 use crate::{
+    api_keys::make_key,
     faults::{self, Fault, INSPECT},
     fleet::lose_first_host,
     invariants::{assert_legal_history, wait_for_agreement},
@@ -72,5 +75,67 @@ fn a_student_who_was_moved_off_a_dead_host_can_finish_and_start_again() {
     let aside = text(&lab["container_name"]).replace("rootnode-lab-", "kept@");
     assert!(text(&api.get(&format!("/students/s/work/{aside}"))).contains("left-behind"));
     wait_for_agreement(&world, "the host's return");
+    assert_legal_history(&world);
+}
+
+#[test]
+fn a_stop_that_keeps_failing_says_why_and_since_when_and_ends_the_wait() {
+    let world = World::new(&[("kept", "keep: [/data], teardown_budget: 1s")]);
+    let (api, host, seams) = (&world.api, world.host(), faults::interpose(&world));
+    let lab = api.create("s", "kept");
+    host.exec(&lab, "echo unsaved >/data/note");
+    let refusal = seams.arm_lasting("POST */stop", Fault::FailBefore);
+    let problem = api.act(&lab, "reset").problem(504, "START_PENDING");
+    let detail = text(&problem["detail"]);
+    assert!(detail.contains("since 2") && detail.contains("injected"), "{detail}");
+
+    let blocked = api.read(&lab);
+    assert!(text(&blocked["blocked_reason"]).contains("injected"), "{blocked}");
+    assert_eq!(api.get("/hosts")[0]["blocked"][0]["environment_id"], lab["environment_id"]);
+    let reader = api.with("X-Provisioner-Key", &make_key(api, "reader", "read"));
+    let seen = [reader.read(&lab), reader.get("/hosts"), reader.events(&lab).into()];
+    assert_eq!(seen[0]["blocked_since"], blocked["blocked_since"]);
+    assert!(!format!("{seen:?}").contains("injected"), "{seen:#?}");
+
+    refusal.release();
+    let reset = api.wait_for(&lab, "status", "running");
+    assert_eq!(host.exec(&reset, "cat /data/note"), "unsaved");
+    assert_eq!(api.event_types(&lab).iter().filter(|event| *event == "blocked").count(), 1);
+    wait_for_agreement(&world, "the stop");
+}
+
+#[test]
+fn no_student_is_left_waiting_for_the_room_of_a_lab_that_cannot_be_removed() {
+    let mut world = World::new(&[]);
+    let (api, seams) = (world.api.clone(), faults::interpose(&world));
+    api.send("PUT", "/hosts/host-1", r#"{"max_labs": 1}"#).expect(200);
+    let leaving = api.create("leaving", "lab");
+    let refusal = seams.arm_lasting("DELETE */containers/*", Fault::FailBefore);
+    api.no_wait().destroy(&leaving).expect(202);
+    // This one is promised the room before anything is known to be wrong.
+    let next = api.no_wait().try_create("next", "lab").expect(202);
+    let failed = api.wait_for(&next, "error_code", "FLEET_FULL");
+    assert!(text(&failed["error_reason"]).contains("cannot be removed"), "{failed}");
+    api.try_create("late", "lab").problem(503, "FLEET_FULL");
+    assert_eq!(api.get("/pools")[0]["room"], 0);
+
+    refusal.release();
+    api.wait_for(&leaving, "status", "destroyed");
+    api.act(&next, "resume").expect(200);
+
+    // With another host, whoever waits is moved there.
+    world.grow_to(2);
+    api.send("POST", "/hosts/host-2/disable", "").expect(200);
+    let refusal = seams.arm_lasting("DELETE */containers/*", Fault::FailBefore);
+    api.no_wait().destroy(&next).expect(202);
+    let moved = thread::scope(|scope| {
+        let create = scope.spawn(|| api.create("late", "lab"));
+        until("the request", || api.get("/environments?student_id=late"), |all| all[0].is_object());
+        api.send("POST", "/hosts/host-2/enable", "").expect(200);
+        create.join().unwrap()
+    });
+    assert_eq!(moved["lab_host_id"], "host-2");
+    refusal.release();
+    wait_for_agreement(&world, "the removal");
     assert_legal_history(&world);
 }

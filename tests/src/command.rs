@@ -17,6 +17,11 @@ pub fn build_dir() -> PathBuf {
     dir.expect("the programs are not built: run tests/run.sh").to_owned()
 }
 
+/// The sources of the last release, with its programs in `target/debug` there.
+pub fn released_dir() -> PathBuf {
+    build_dir().with_file_name("released")
+}
+
 pub fn command<S: AsRef<OsStr>>(
     program: impl AsRef<OsStr>,
     args: impl IntoIterator<Item = S>,

@@ -4,7 +4,7 @@ use std::{env, fs, path::PathBuf};
 
 use rootnode_tests::{
     api::items,
-    command::{build_dir, command, run},
+    command::{build_dir, command, released_dir, run},
     manual::blocks,
 };
 use serde_json::Value;
@@ -27,7 +27,7 @@ impl Version {
     }
 
     pub fn released() -> Self {
-        let sources = build_dir().with_file_name("released");
+        let sources = released_dir();
         Self { programs: sources.join("target/debug"), sources }
     }
 

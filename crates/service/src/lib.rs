@@ -8,9 +8,11 @@ mod logging;
 pub mod monitor;
 mod process;
 mod readiness;
+mod repeat;
 
 pub use command_line::command_line;
 pub use listener::Listener;
 pub use live_file::{LiveFile, read_text};
 pub use process::{run, run_on};
 pub use readiness::ready;
+pub use repeat::repeat;

@@ -3,18 +3,19 @@
 //! A connection is admitted under the same lock that removes a lab. So once [`Lab::closed`] has
 //! returned, no connection of that lab is open and none can follow.
 
-mod rate;
 mod roster;
 
 use std::{
     collections::HashMap,
     net::Ipv4Addr,
+    num::NonZeroU32,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
 };
 
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use ipnet::Ipv4Net;
 use parking_lot::RwLock;
 use rootnode_proto::LabId;
@@ -24,7 +25,7 @@ use tokio_util::{
     task::{TaskTracker, task_tracker::TaskTrackerToken},
 };
 
-pub use self::{rate::Rate, roster::Roster};
+pub use self::roster::Roster;
 use crate::policy::Rules;
 
 /// Connections past its cap that a lab may hold only to be told so.
@@ -34,8 +35,8 @@ const PIPES_PER_LAB: usize = 8;
 /// Lookups that hang hold a socket each, and a place in the queue to the DNS server.
 const LOOKUPS_AT_ONCE: usize = 4;
 /// A DNS server that throttles this host would do so for every lab on it.
-const LOOKUPS_A_SECOND: u32 = 50;
-const LOOKUP_BURST: u32 = 250;
+const LOOKUPS_A_SECOND: NonZeroU32 = NonZeroU32::new(50).unwrap();
+const LOOKUP_BURST: NonZeroU32 = NonZeroU32::new(250).unwrap();
 /// Open files set aside for listeners, pipes and the control socket.
 const RESERVED_FILES: usize = 256;
 /// Open files set aside for each lab: its resolver socket, its lookups and its spare connections.
@@ -52,7 +53,7 @@ pub struct Lab {
     pub id: LabId,
     pub allow: Rules,
     pub lookups: Semaphore,
-    pub lookup_rate: Rate,
+    pub lookup_rate: DefaultDirectRateLimiter,
     pub pipes: Semaphore,
     /// Every task that holds a socket for this lab.
     pub tasks: TaskTracker,
@@ -66,7 +67,9 @@ impl Lab {
             id,
             allow,
             lookups: Semaphore::new(LOOKUPS_AT_ONCE),
-            lookup_rate: Rate::new(LOOKUPS_A_SECOND, LOOKUP_BURST),
+            lookup_rate: RateLimiter::direct(
+                Quota::per_second(LOOKUPS_A_SECOND).allow_burst(LOOKUP_BURST),
+            ),
             pipes: Semaphore::new(PIPES_PER_LAB),
             tasks: TaskTracker::new(),
             removed: CancellationToken::new(),

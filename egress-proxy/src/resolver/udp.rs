@@ -7,24 +7,23 @@ use std::{
     collections::{HashMap, HashSet, hash_map::Entry},
     io,
     net::{Ipv4Addr, SocketAddr, SocketAddrV4},
+    num::NonZeroU32,
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use anyhow::Context;
+use governor::{Quota, RateLimiter};
 use rootnode_proto::ports;
 use socket2::{Domain, Socket, Type};
 use tokio::net::UdpSocket;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{MAX_QUERY_BYTES, respond};
-use crate::{
-    Proxy,
-    labs::{Pair, Rate},
-};
+use crate::{Proxy, labs::Pair};
 
 /// Far more than a cluster asks, and about one percent of a core.
-const QUERIES_A_SECOND: u32 = 2000;
+const QUERIES_A_SECOND: NonZeroU32 = NonZeroU32::new(2000).unwrap();
 /// How long a socket is left unread once it is over that rate. The kernel drops the excess.
 const PAUSE: Duration = Duration::from_millis(20);
 
@@ -81,10 +80,10 @@ fn bind(address: Ipv4Addr) -> anyhow::Result<Socket> {
 }
 
 async fn serve(socket: UdpSocket, gateway: Ipv4Addr, proxy: Arc<Proxy>) {
-    let rate = Rate::new(QUERIES_A_SECOND, QUERIES_A_SECOND);
+    let rate = RateLimiter::direct(Quota::per_second(QUERIES_A_SECOND));
     let mut query = [0; MAX_QUERY_BYTES];
     loop {
-        while !rate.take(Instant::now()) {
+        while rate.check().is_err() {
             tokio::time::sleep(PAUSE).await;
         }
         let Ok((length, SocketAddr::V4(peer))) = socket.recv_from(&mut query).await else {

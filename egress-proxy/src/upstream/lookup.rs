@@ -66,7 +66,7 @@ impl Lookups {
         if let Some(addresses) = self.cached(name) {
             return Ok(addresses);
         }
-        if !lab.lookup_rate.take(Instant::now()) {
+        if lab.lookup_rate.check().is_err() {
             return Err(Reason::TooManyLookups);
         }
         let found = Box::pin(self.ask(name)).await.unwrap_or_else(|error| {

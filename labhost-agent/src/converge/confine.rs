@@ -1,15 +1,13 @@
 //! The limits on a running lab that the agent holds, and not Docker.
 
-use rootnode_proto::{
-    code,
-    labhost::{Failure, LabSpec},
-};
+use rootnode_api::ErrorCode;
+use rootnode_proto::labhost::{Failure, LabSpec};
 
-use super::{Lab, failure};
+use super::lab::{Lab, failure};
 use crate::{
     cgroup::{self, Cgroup},
     docker::Container,
-    storage::{self, Budget},
+    storage::Budget,
     subnet::Subnet,
 };
 
@@ -39,7 +37,7 @@ impl Lab<'_> {
         // An earlier agent may have resumed the lab over its limit.
         let budget =
             budget.get_or_insert_with(|| Budget::new(spec.storage_mb, self.record.attempt > 1));
-        let reason = storage::exceeded(self.host, self.id(), container, budget).await;
-        failure(code::STORAGE_LIMIT_EXCEEDED, reason)
+        let reason = self.host.meter().exceeded(self.id(), container, budget).await;
+        failure(ErrorCode::StorageLimitExceeded, reason)
     }
 }

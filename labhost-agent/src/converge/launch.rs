@@ -3,20 +3,17 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::StreamExt;
-use rootnode_proto::{
-    code,
-    labhost::{Failure, LabSpec},
-};
+use rootnode_api::ErrorCode;
+use rootnode_proto::labhost::{Failure, LabSpec};
 use tokio::time::timeout;
 use tokio_util::io::ReaderStream;
 
-use super::{Lab, failure};
+use super::lab::{Lab, failure};
 use crate::{
     bridge,
     docker::{self, Container, Engine, Exit},
     namespace::NetworkNamespace,
     remap::Remap,
-    storage,
     subnet::Subnet,
 };
 
@@ -37,7 +34,7 @@ impl From<docker::Error> for Setback {
             docker::Error::Unanswered { .. } | docker::Error::Refused { status: 409, .. } => {
                 Self::Unanswered(error)
             }
-            docker::Error::Refused { .. } => Self::Final(failure(code::START_FAILED, error)),
+            docker::Error::Refused { .. } => Self::Final(failure(ErrorCode::StartFailed, error)),
         }
     }
 }
@@ -79,12 +76,12 @@ impl Lab<'_> {
             self.undo_remap(&container, remap).await?;
         }
         if !container.running {
-            let budget = storage::budget_at_start(host, &self.record, spec, &container).await;
+            let budget = host.meter().budget_at_start(&self.record, spec, &container).await;
             *self.budget.lock().await = Some(budget);
         }
 
         let firewall = host.firewall.reached(revision).await;
-        firewall.map_err(|cause| Setback::Final(failure(code::FIREWALL_UNAVAILABLE, cause)))?;
+        firewall.map_err(|cause| Setback::Final(failure(ErrorCode::FirewallUnavailable, cause)))?;
         let _ = timeout(PROXY_WAIT, host.proxy.reached(revision)).await;
         // Docker may have restarted since it made the container.
         self.engine_for(spec).await?;
@@ -111,7 +108,7 @@ impl Lab<'_> {
         let engine = self.host.docker.inspect_engine().await?;
         if engine.remap.is_none() {
             let detail = "the lab is nested, and this host's Docker does not remap users";
-            return Err(Setback::Final(failure(code::USERNS_UNAVAILABLE, detail)));
+            return Err(Setback::Final(failure(ErrorCode::UsernsUnavailable, detail)));
         }
         Ok(engine)
     }
@@ -127,14 +124,14 @@ impl Lab<'_> {
             Ok(error) => error.into(),
             Err(error) => {
                 let detail = format!("giving the lab's files their owners: {error:#}");
-                Setback::Final(failure(code::START_FAILED, detail))
+                Setback::Final(failure(ErrorCode::StartFailed, detail))
             }
         })
     }
 
     async fn make_network(&self, subnet: Subnet, known: Option<String>) -> Result<(), Setback> {
         bridge::ensure(self.id(), subnet).await.map_err(|error| {
-            Setback::Final(failure(code::START_FAILED, format!("the lab's bridge: {error:#}")))
+            Setback::Final(failure(ErrorCode::StartFailed, format!("the lab's bridge: {error:#}")))
         })?;
         let (docker, id) = (&self.host.docker, self.id());
         let network_id = match known {
@@ -173,7 +170,7 @@ impl Lab<'_> {
             (false, true) => Ok(()),
             _ => {
                 let archive = self.host.work.open(self.id()).await.map_err(|error| {
-                    Setback::Final(failure(code::START_FAILED, format!("kept work: {error}")))
+                    Setback::Final(failure(ErrorCode::StartFailed, format!("kept work: {error}")))
                 })?;
                 let archive = ReaderStream::with_capacity(archive, CHUNK_BYTES);
                 let archive = match engine.remap.clone() {

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::anyhow;
 
-use super::{FAILURE_DELAY, Lab, Next};
+use super::lab::{FAILURE_DELAY, Lab, Next};
 use crate::{
     bridge,
     labs::{Record, Seen},

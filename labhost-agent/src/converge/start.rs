@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use anyhow::Context;
-use rootnode_proto::{
-    code,
-    labhost::{Failure, LabSpec},
-};
+use rootnode_api::ErrorCode;
+use rootnode_proto::labhost::{Failure, LabSpec};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::{DOCKER_RETRY, Lab, Next, failure, launch::Setback};
+use super::{
+    lab::{Lab, Next, failure},
+    launch::Setback,
+};
 use crate::{
     docker::{self, Container, Exit},
     health::{self, Level},
@@ -20,6 +21,8 @@ use crate::{
 /// is seen at once, and a slow one is not hammered.
 const FASTEST_POLL: Duration = Duration::from_millis(1);
 const SLOWEST_POLL: Duration = Duration::from_millis(500);
+/// How long to leave Docker alone after it failed to answer.
+const DOCKER_RETRY: Duration = Duration::from_millis(250);
 /// A `ready_command` costs a process start, so it is repeated no faster than this.
 const COMMAND_PAUSE: Duration = Duration::from_millis(250);
 
@@ -55,7 +58,9 @@ impl Lab<'_> {
             Err(_) => {
                 let budget = humantime::format_duration(spec.startup_budget());
                 let detail = format!("the lab was not ready within {budget}: {waiting_for}");
-                Ok(Next::Fail(self.with_log(failure(code::STARTUP_BUDGET_EXCEEDED, detail)).await))
+                Ok(Next::Fail(
+                    self.with_log(failure(ErrorCode::StartupBudgetExceeded, detail)).await,
+                ))
             }
         }
     }
@@ -68,9 +73,9 @@ impl Lab<'_> {
         if labs.assign_subnet(&self.record).await? {
             return Ok(Next::Again);
         }
-        let pool = self.host.settings.subnet_pool.0;
+        let pool = labs.pool.0;
         let detail = format!("every subnet of {pool} is in use: widen the agent's --subnet-pool");
-        Ok(Next::Fail(failure(code::NO_SUBNET, detail)))
+        Ok(Next::Fail(failure(ErrorCode::NoSubnet, detail)))
     }
 
     /// A pull has its own deadline, outside the budget.
@@ -91,11 +96,13 @@ impl Lab<'_> {
             Ok(Ok(true)) => Ok(()),
             Ok(Ok(false)) => docker.pull(&spec.image).await,
             Ok(Err(error)) => Err(error),
-            Err(_) => return Err(failure(code::STARTUP_BUDGET_EXCEEDED, "Docker gave no answer")),
+            Err(_) => {
+                return Err(failure(ErrorCode::StartupBudgetExceeded, "Docker gave no answer"));
+            }
         };
         outcome.map_err(|error| {
             let detail = format!("{} is not on this host. {error}", spec.image);
-            failure(code::IMAGE_UNAVAILABLE, detail)
+            failure(ErrorCode::ImageUnavailable, detail)
         })
     }
 

@@ -1,13 +1,11 @@
 //! Keeps watch over a lab that is ready. One that dies is reported, and never restarted.
 
 use anyhow::Context;
-use rootnode_proto::{
-    code,
-    labhost::{Failure, LabSpec},
-};
+use rootnode_api::ErrorCode;
+use rootnode_proto::labhost::{Failure, LabSpec};
 use tokio::time::{Instant, sleep};
 
-use super::{Lab, Next, failure};
+use super::lab::{Lab, Next, failure};
 use crate::{
     docker::Exit,
     health::{self, Level},
@@ -55,7 +53,7 @@ impl Lab<'_> {
             {
                 let limit = humantime::format_duration(spec.silent_after());
                 let detail = format!("the lab was silent for {limit}: {}", health.reason);
-                return self.with_log(failure(code::PORT_SILENT, detail)).await;
+                return self.with_log(failure(ErrorCode::PortSilent, detail)).await;
             }
             self.host.labs.see(&self.record, |seen| seen.degraded = health.reason);
         }

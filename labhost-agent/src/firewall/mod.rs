@@ -15,7 +15,11 @@ use tokio::{sync::watch, time::timeout};
 
 pub use self::ruleset::{TABLE, fixed_chains};
 use self::{batch::Existing, monitor::Monitor, nft::Listing};
-use crate::{host::Host, roster::Members};
+use crate::{
+    outbox::Outbox,
+    roster::{Follower, Members},
+    settings::Settings,
+};
 
 /// After a failure or a repair, so that a fight with another program does not take a whole core.
 const PAUSE: Duration = Duration::from_millis(250);
@@ -38,83 +42,92 @@ impl Table {
     }
 }
 
-pub async fn run(host: Arc<Host>) {
-    let mut roster = host.roster.subscribe();
-    loop {
-        let mut members = Members::default();
-        let Err(error) = follow(&host, &mut roster, &mut members).await;
-        let error = format!("{error:#}");
-        if host.firewall.problem().as_ref() != Some(&error) {
-            tracing::error!("no lab starts without the firewall: {error}");
-        }
-        host.firewall.publish(members.revision, Err(error));
-        let _ = timeout(PAUSE, roster.changed()).await;
-    }
+pub struct Firewall {
+    pub settings: Arc<Settings>,
+    pub progress: Arc<Follower>,
+    pub outbox: Arc<Outbox>,
 }
 
-/// Leaves in `members` the roster that it failed to write.
-async fn follow(
-    host: &Host,
-    roster: &mut watch::Receiver<Members>,
-    members: &mut Members,
-) -> anyhow::Result<Infallible> {
-    *members = roster.borrow_and_update().clone();
-    let (mut monitor, mut table) = (Monitor::open()?, Table::Unknown);
-    loop {
-        table = table.after(0, monitor.batches()?);
-        if let Table::Holds(held) = &table {
-            host.firewall.publish(held.revision, Ok(()));
+impl Firewall {
+    pub async fn run(self, mut roster: watch::Receiver<Members>) {
+        loop {
+            let mut members = Members::default();
+            let Err(error) = self.follow(&mut roster, &mut members).await;
+            let error = format!("{error:#}");
+            if self.progress.problem().as_ref() != Some(&error) {
+                tracing::error!("no lab starts without the firewall: {error}");
+            }
+            self.progress.publish(members.revision, Err(error));
+            let _ = timeout(PAUSE, roster.changed()).await;
         }
-        table = match table {
-            Table::Holds(held) if held.revision == members.revision => {
-                tokio::select! {
-                    () = monitor.stirred() => {}
-                    changed = roster.changed() => changed?,
-                }
-                Table::Holds(held)
-            }
-            Table::Holds(held) => match batch::change(&held, members, &host.settings) {
-                Some(change) => load(&mut monitor, nft::load(&change), 1, members)
-                    .await
-                    .unwrap_or_else(|error| {
-                        tracing::warn!("the whole table will be written again: {error:#}");
-                        Table::Unknown
-                    }),
-                None => Table::Holds(members.clone()),
-            },
-            Table::Unknown => rewrite(host, &mut monitor, members).await?,
-            Table::Tampered => {
-                let table = load_whole(host, &mut monitor, &Existing::Untrusted, members).await?;
-                let detail = "something else changed the table inet rootnode, and it was put back";
-                host.outbox.notice(None, NoticeKind::FirewallRepaired, detail.into());
-                let _ = timeout(PAUSE, roster.changed()).await;
-                table
-            }
-        };
+    }
+
+    /// Leaves in `members` the roster that it failed to write.
+    async fn follow(
+        &self,
+        roster: &mut watch::Receiver<Members>,
+        members: &mut Members,
+    ) -> anyhow::Result<Infallible> {
         *members = roster.borrow_and_update().clone();
+        let (mut monitor, mut table) = (Monitor::open()?, Table::Unknown);
+        loop {
+            table = table.after(0, monitor.batches()?);
+            if let Table::Holds(held) = &table {
+                self.progress.publish(held.revision, Ok(()));
+            }
+            table = match table {
+                Table::Holds(held) if held.revision == members.revision => {
+                    tokio::select! {
+                        () = monitor.stirred() => {}
+                        changed = roster.changed() => changed?,
+                    }
+                    Table::Holds(held)
+                }
+                Table::Holds(held) => match batch::change(&held, members, &self.settings) {
+                    Some(change) => load(&mut monitor, nft::load(&change), 1, members)
+                        .await
+                        .unwrap_or_else(|error| {
+                            tracing::warn!("the whole table will be written again: {error:#}");
+                            Table::Unknown
+                        }),
+                    None => Table::Holds(members.clone()),
+                },
+                Table::Unknown => self.rewrite(&mut monitor, members).await?,
+                Table::Tampered => {
+                    let table =
+                        self.load_whole(&mut monitor, &Existing::Untrusted, members).await?;
+                    let detail =
+                        "something else changed the table inet rootnode, and it was put back";
+                    self.outbox.notice(None, NoticeKind::FirewallRepaired, detail.into());
+                    let _ = timeout(PAUSE, roster.changed()).await;
+                    table
+                }
+            };
+            *members = roster.borrow_and_update().clone();
+        }
     }
-}
 
-/// Without losing a packet, if the table that is there allows it.
-async fn rewrite(host: &Host, monitor: &mut Monitor, members: &Members) -> anyhow::Result<Table> {
-    let chains = Listing::read().await?.chains();
-    match load_whole(host, monitor, &Existing::Chains(&chains), members).await {
-        Ok(table) => Ok(table),
-        Err(_) => load_whole(host, monitor, &Existing::Untrusted, members).await,
+    /// Without losing a packet, if the table that is there allows it.
+    async fn rewrite(&self, monitor: &mut Monitor, members: &Members) -> anyhow::Result<Table> {
+        let chains = Listing::read().await?.chains();
+        match self.load_whole(monitor, &Existing::Chains(&chains), members).await {
+            Ok(table) => Ok(table),
+            Err(_) => self.load_whole(monitor, &Existing::Untrusted, members).await,
+        }
     }
-}
 
-async fn load_whole(
-    host: &Host,
-    monitor: &mut Monitor,
-    existing: &Existing<'_>,
-    members: &Members,
-) -> anyhow::Result<Table> {
-    let both = async {
-        nft::load(&batch::whole(members, &host.settings, existing)).await?;
-        nft::load_expiry().await
-    };
-    load(monitor, both, 2, members).await
+    async fn load_whole(
+        &self,
+        monitor: &mut Monitor,
+        existing: &Existing<'_>,
+        members: &Members,
+    ) -> anyhow::Result<Table> {
+        let both = async {
+            nft::load(&batch::whole(members, &self.settings, existing)).await?;
+            nft::load_expiry().await
+        };
+        load(monitor, both, 2, members).await
+    }
 }
 
 /// `loading` sends the kernel this many `batches`, which leave the table for `members`.

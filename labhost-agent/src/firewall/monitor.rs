@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::Context;
+use netlink_packet_core::{NetlinkBuffer, NlasIterator};
 use nix::{
     errno::Errno,
     sys::socket::{
@@ -23,8 +24,6 @@ const END_OF_BATCH: u16 = 10 << 8 | 15;
 const NFPROTO_INET: u8 = 1;
 /// Every other message names its object's table in attribute 1.
 const TABLE_ATTRIBUTE: u16 = 1;
-/// An `nlmsghdr`, and an `nfgenmsg`.
-const HEADERS: usize = 16 + 4;
 /// Holds the messages of a rewrite of the largest table. Only what is unread takes memory.
 const BACKLOG_BYTES: usize = 64 << 20;
 
@@ -80,36 +79,25 @@ struct Count {
 }
 
 impl Count {
-    fn read(&mut self, datagram: &[u8]) {
-        let length = |rest: &[u8]| Some(u32::from_ne_bytes(*rest.first_chunk()?) as usize);
-        for message in parts(datagram, HEADERS, length) {
-            if message[4..6] == END_OF_BATCH.to_ne_bytes() {
+    fn read(&mut self, mut datagram: &[u8]) {
+        while let Ok(message) = NetlinkBuffer::new(datagram) {
+            if message.message_type() == END_OF_BATCH {
                 self.batches += usize::from(std::mem::take(&mut self.touched));
             } else {
-                self.touched |= message[16] == NFPROTO_INET && names_our_table(&message[HEADERS..]);
+                self.touched |= names_our_table(message.payload());
             }
+            let padded = (message.length() as usize).next_multiple_of(4);
+            datagram = datagram.get(padded..).unwrap_or_default();
         }
     }
 }
 
-fn names_our_table(attributes: &[u8]) -> bool {
-    let length = |rest: &[u8]| Some(u16::from_ne_bytes(*rest.first_chunk()?).into());
-    parts(attributes, 4, length).any(|attribute| {
-        attribute[2..4] == TABLE_ATTRIBUTE.to_ne_bytes()
-            && attribute[4..].strip_suffix(&[0]) == Some(TABLE.as_bytes())
-    })
-}
-
-/// Netlink's messages and attributes each begin with their length, and are padded to four bytes.
-fn parts(
-    mut rest: &[u8],
-    shortest: usize,
-    length: impl Fn(&[u8]) -> Option<usize>,
-) -> impl Iterator<Item = &[u8]> {
-    std::iter::from_fn(move || {
-        let part = rest.get(..length(rest).filter(|length| *length >= shortest)?)?;
-        rest = rest.get(part.len().next_multiple_of(4)..).unwrap_or_default();
-        Some(part)
+/// The attributes follow an `nfgenmsg`, which is four bytes and begins with the table's family.
+fn names_our_table(payload: &[u8]) -> bool {
+    let [NFPROTO_INET, _, _, _, attributes @ ..] = payload else { return false };
+    NlasIterator::new(attributes).into_iter().flatten().any(|attribute| {
+        attribute.kind() == TABLE_ATTRIBUTE
+            && attribute.value().strip_suffix(&[0]) == Some(TABLE.as_bytes())
     })
 }
 
@@ -118,6 +106,9 @@ mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
+
+    /// An `nlmsghdr`, and an `nfgenmsg`.
+    const HEADERS: usize = 16 + 4;
 
     fn message(kind: u16, family: u8, name: &str) -> Vec<u8> {
         let mut attribute = (name.len() as u16 + 5).to_ne_bytes().to_vec();

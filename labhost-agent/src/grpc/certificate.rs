@@ -8,17 +8,17 @@ use rootnode_proto::labhost::{
 };
 use tonic::{Request, Response, Status};
 
-use crate::host::Host;
+use crate::settings::Settings;
 
 pub struct Service {
-    host: Arc<Host>,
+    settings: Arc<Settings>,
     /// One for all callers, so that two servers at once do not undo each other.
     pending: Arc<Mutex<Option<Renewal>>>,
 }
 
 impl Service {
-    pub fn new(host: Arc<Host>) -> Self {
-        Self { host, pending: Arc::default() }
+    pub fn new(settings: Arc<Settings>) -> Self {
+        Self { settings, pending: Arc::default() }
     }
 
     /// Off the runtime, where a cancelled call does not stop it halfway.
@@ -49,7 +49,7 @@ impl Certificate for Service {
         &self,
         request: Request<InstallRequest>,
     ) -> Result<Response<InstallResponse>, Status> {
-        let (files, role) = (self.host.settings.tls_files(), self.host.settings.role());
+        let (files, role) = (self.settings.tls_files(), self.settings.role());
         self.with_pending(move |pending| {
             let Some(renewal) = pending else { anyhow::bail!("no renewal has begun") };
             renewal.install(&files, &role, &request.get_ref().certificate)?;

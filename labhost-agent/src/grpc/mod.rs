@@ -21,20 +21,21 @@ use rootnode_proto::{
     },
     tunnel::{CONNECTION_WINDOW, MAX_MESSAGE_BYTES, STREAM_WINDOW},
 };
+pub use service::Service;
 use tonic::{
     Request, Status,
     service::{InterceptorLayer, interceptor::InterceptedService},
 };
 use tonic_health::{ServingStatus, server::HealthReporter};
 
-use crate::host::Host;
+use crate::status::HostStatus;
 
 /// Ends the watch of a platform that went away without a word.
 const KEEPALIVE: Duration = Duration::from_secs(10);
 
-pub async fn serve(listener: Listener, host: Arc<Host>) -> anyhow::Result<()> {
+pub async fn serve(listener: Listener, service: Service) -> anyhow::Result<()> {
     let (reporter, health) = tonic_health::server::health_reporter();
-    tokio::spawn(report_health(reporter, host.clone()));
+    tokio::spawn(report_health(reporter, service.status.clone()));
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(rootnode_proto::DESCRIPTORS)
@@ -44,9 +45,9 @@ pub async fn serve(listener: Listener, host: Arc<Host>) -> anyhow::Result<()> {
             .with_service_name(tunnel_server::SERVICE_NAME)
             .with_service_name(tonic_health::pb::health_server::SERVICE_NAME)
     };
-    tracing::info!(host = %host.settings.host_id, "listening on {}", listener.address()?);
-    let tunnels = TunnelServer::new(tunnel::Service(host.clone()));
-    let renewals = CertificateServer::new(certificate::Service::new(host.clone()));
+    tracing::info!(host = %service.settings.host_id, "listening on {}", listener.address()?);
+    let tunnels = TunnelServer::new(tunnel::Service(service.labs.clone()));
+    let renewals = CertificateServer::new(certificate::Service::new(service.settings.clone()));
     // A connection outlives its handshake. Its open streams go on, but it starts no new call.
     let tls = listener.tls.clone();
     let still_trusted = move |request: Request<()>| {
@@ -63,7 +64,7 @@ pub async fn serve(listener: Listener, host: Arc<Host>) -> anyhow::Result<()> {
         .add_service(for_controllers(health))
         .add_service(for_controllers(reflection().build_v1()?))
         .add_service(for_controllers(reflection().build_v1alpha()?))
-        .add_service(for_controllers(LabHostServer::new(service::Service(host))))
+        .add_service(for_controllers(LabHostServer::new(service)))
         .add_service(for_controllers(renewals))
         .add_service(tunnels.max_decoding_message_size(MAX_MESSAGE_BYTES))
         .serve_with_incoming(listener.connections())
@@ -87,7 +88,7 @@ fn for_controllers<S>(service: S) -> InterceptedService<S, Check> {
     })
 }
 
-async fn report_health(reporter: HealthReporter, host: Arc<Host>) {
+async fn report_health(reporter: HealthReporter, host: Arc<HostStatus>) {
     let mut reported = None;
     loop {
         let serving = host.info().problem.is_empty();

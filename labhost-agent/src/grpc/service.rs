@@ -11,23 +11,44 @@ use rootnode_proto::labhost::{
 };
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::{converge, doctor, health, host::Host, labs::Record};
+use crate::{
+    converge::Converger,
+    docker::Docker,
+    doctor::{self, canary::Canary},
+    health,
+    images::Pulls,
+    labs::{Labs, Record},
+    outbox::Outbox,
+    settings::Settings,
+    status::HostStatus,
+    work::Staging,
+};
 
 const DEFAULT_LOG_LINES: u32 = 200;
 const MAX_LOG_BYTES: usize = 1024 * 1024;
 
 type Answer<T> = Result<Response<T>, Status>;
 
-pub struct Service(pub Arc<Host>);
+pub struct Service {
+    pub settings: Arc<Settings>,
+    pub status: Arc<HostStatus>,
+    pub converger: Arc<Converger>,
+    pub labs: Arc<Labs>,
+    pub docker: Arc<Docker>,
+    pub outbox: Arc<Outbox>,
+    pub work: Arc<Staging>,
+    pub pulls: Pulls,
+    pub canary: Canary,
+}
 
 impl Service {
     /// A failed listing is not an empty host.
-    fn recovered(&self) -> Result<&Arc<Host>, Status> {
+    fn recovered(&self) -> Result<&Self, Status> {
         let not_yet = || {
-            let problem = self.0.docker.problem();
+            let problem = self.docker.problem();
             Status::unavailable(problem.unwrap_or_else(|| "Docker has not listed its labs".into()))
         };
-        self.0.recovered.get().map(|()| &self.0).ok_or_else(not_yet)
+        self.status.recovered.get().map(|()| self).ok_or_else(not_yet)
     }
 
     fn record(&self, id: &str) -> Result<Record, Status> {
@@ -43,17 +64,13 @@ impl LabHost for Service {
     type SaveStream = tokio_stream::wrappers::ReceiverStream<Result<SaveResponse, Status>>;
 
     async fn describe(&self, _: Request<DescribeRequest>) -> Answer<HostInfo> {
-        Ok(Response::new(self.0.info()))
+        Ok(Response::new(self.status.info()))
     }
 
     async fn apply(&self, request: Request<ApplyRequest>) -> Answer<ApplyResponse> {
-        let host = self.recovered()?.clone();
+        let converger = self.recovered()?.converger.clone();
         // In a task, because a cancelled call drops its handler halfway.
-        let accept = tokio::spawn(async move {
-            let accepted = host.labs.accept(request.into_inner().labs).await?;
-            accepted.new.into_iter().for_each(|id| converge::spawn(&host, id));
-            anyhow::Ok(accepted.rejected)
-        });
+        let accept = tokio::spawn(async move { converger.accept(request.into_inner().labs).await });
         match accept.await.map_err(anyhow::Error::from).flatten() {
             Ok(rejected) => Ok(Response::new(ApplyResponse { rejected })),
             Err(error) => Err(Status::internal(format!("{error:#}"))),
@@ -67,23 +84,26 @@ impl LabHost for Service {
     }
 
     async fn watch(&self, _: Request<WatchRequest>) -> Answer<Self::WatchStream> {
-        Ok(Response::new(super::watch::stream(self.recovered()?.clone()).map(Ok).boxed()))
+        let Self { status, labs, outbox, .. } = self.recovered()?;
+        Ok(Response::new(
+            super::watch::stream(status.clone(), labs.clone(), outbox).map(Ok).boxed(),
+        ))
     }
 
     async fn doctor(&self, request: Request<DoctorRequest>) -> Answer<DoctorResponse> {
-        let checks = doctor::examine(&self.0.settings, request.get_ref()).await;
+        let checks = doctor::examine(&self.settings, request.get_ref()).await;
         Ok(Response::new(DoctorResponse { checks: checks.into_iter().map(Into::into).collect() }))
     }
 
     async fn canary(&self, request: Request<CanaryRequest>) -> Answer<Self::CanaryStream> {
-        let answers = doctor::canary::start(self.recovered()?.clone(), request.into_inner());
+        let answers = self.recovered()?.canary.clone().start(request.into_inner());
         Ok(Response::new(answers.map(Ok).boxed()))
     }
 
     async fn prepare(&self, request: Request<PrepareRequest>) -> Answer<PrepareResponse> {
         let mut images = Vec::new();
         for image in request.into_inner().images {
-            let state = crate::images::prepare(&self.0, image).await;
+            let state = self.pulls.prepare(image).await;
             images.push(state.map_err(|error| Status::unavailable(error.to_string()))?);
         }
         Ok(Response::new(PrepareResponse { images }))
@@ -91,19 +111,19 @@ impl LabHost for Service {
 
     async fn save(&self, request: Request<SaveRequest>) -> Answer<Self::SaveStream> {
         let SaveRequest { lab_id, generation } = request.into_inner();
-        super::work::save(self.0.clone(), self.record(&lab_id)?, generation)
+        super::work::save(self.labs.clone(), self.docker.clone(), self.record(&lab_id)?, generation)
             .await
             .map(Response::new)
     }
 
     async fn stage(&self, request: Request<Streaming<StageRequest>>) -> Answer<StageResponse> {
-        super::work::stage(&self.0, request.into_inner()).await?;
+        super::work::stage(&self.work, request.into_inner()).await?;
         Ok(Response::new(StageResponse {}))
     }
 
     async fn probe(&self, request: Request<ProbeRequest>) -> Answer<ProbeResponse> {
         let record = self.record(&request.get_ref().lab_id)?;
-        let labs = &self.0.labs;
+        let labs = &self.labs;
         if let (Some(spec), Some(subnet)) = (&record.spec, record.subnet)
             && labs.report(&record.lab_id).is_some_and(|lab| lab.phase() == Phase::Running)
         {
@@ -116,7 +136,7 @@ impl LabHost for Service {
     async fn logs(&self, request: Request<LogsRequest>) -> Answer<LogsResponse> {
         let LogsRequest { lab_id, tail_lines } = request.into_inner();
         let lines = if tail_lines == 0 { DEFAULT_LOG_LINES } else { tail_lines };
-        let (docker, record) = (&self.0.docker, self.record(&lab_id)?);
+        let (docker, record) = (&self.docker, self.record(&lab_id)?);
         let unavailable = |error: crate::docker::Error| Status::unavailable(error.to_string());
         let container = docker.container(&record.lab_id).await.map_err(unavailable)?;
         let container = container.ok_or_else(|| Status::not_found("the lab has no container"))?;

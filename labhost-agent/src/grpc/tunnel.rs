@@ -19,10 +19,7 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::{
-    host::Host,
-    labs::{Goal, Record},
-};
+use crate::labs::{Goal, Labs, Record};
 
 /// For the first message, and for the lab's port. It allows for two lost SYNs.
 const OPEN_DEADLINE: Duration = Duration::from_secs(5);
@@ -30,7 +27,7 @@ const OPEN_DEADLINE: Duration = Duration::from_secs(5);
 /// say so through a full window.
 const STALL_DEADLINE: Duration = Duration::from_secs(300);
 
-pub struct Service(pub Arc<Host>);
+pub struct Service(pub Arc<Labs>);
 
 /// Where a tunnel to this lab leads, if it may have one.
 fn destination(record: &Record) -> Option<SocketAddr> {
@@ -52,10 +49,10 @@ impl Tunnel for Service {
         let first = first.unwrap_or_default();
         let id = super::lab_id(&first.lab_id)?;
 
-        let host = self.0.clone();
+        let labs = self.0.clone();
         let not_running = || Status::failed_precondition("the lab is not running on this host");
-        let mut changes = host.labs.signals(&id).ok_or_else(not_running)?.attempt.subscribe();
-        let current = move || destination(&host.labs.record(&id)?);
+        let mut changes = labs.signals(&id).ok_or_else(not_running)?.attempt.subscribe();
+        let current = move || destination(&labs.record(&id)?);
         let address = current().ok_or_else(not_running)?;
         let stream = timeout(OPEN_DEADLINE, TcpStream::connect(address))
             .await

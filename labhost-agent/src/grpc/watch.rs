@@ -6,26 +6,30 @@ use std::{sync::Arc, time::Duration};
 use futures::Stream;
 use rootnode_proto::labhost::WatchResponse;
 
-use crate::host::Host;
+use crate::{labs::Labs, outbox::Outbox, status::HostStatus};
 
 const HEARTBEAT: Duration = Duration::from_secs(2);
 
-pub fn stream(host: Arc<Host>) -> impl Stream<Item = WatchResponse> {
-    let readers = (host.outbox.notices.reader(), host.outbox.refusals.reader());
+pub fn stream(
+    status: Arc<HostStatus>,
+    labs: Arc<Labs>,
+    outbox: &Outbox,
+) -> impl Stream<Item = WatchResponse> + use<> {
+    let readers = (outbox.notices.reader(), outbox.refusals.reader());
     futures::stream::unfold((None, readers), move |(version, (mut notices, mut refusals))| {
-        let host = host.clone();
+        let (status, labs) = (status.clone(), labs.clone());
         async move {
             if let Some(version) = version {
                 tokio::select! {
-                    () = host.labs.changed_since(version) => {}
+                    () = labs.changed_since(version) => {}
                     () = notices.ready() => {}
                     () = refusals.ready() => {}
                     () = tokio::time::sleep(HEARTBEAT) => {}
                 }
             }
-            let (labs, version) = host.labs.reports_since(version);
+            let (labs, version) = labs.reports_since(version);
             let message = WatchResponse {
-                host: Some(host.info()),
+                host: Some(status.info()),
                 labs,
                 notices: notices.take(),
                 refusals: refusals.take(),

@@ -11,9 +11,13 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
-use crate::{docker, host::Host, labs::Record};
+use crate::{
+    docker::{self, Docker},
+    labs::{Labs, Record},
+    work::Staging,
+};
 
-pub async fn stage(host: &Host, mut messages: Streaming<StageRequest>) -> Result<(), Status> {
+pub async fn stage(staging: &Staging, mut messages: Streaming<StageRequest>) -> Result<(), Status> {
     let first = messages.message().await?.unwrap_or_default();
     let id = super::lab_id(&first.lab_id)?;
     // A cancelled call can look like one that ended, so the length is what says that it is whole.
@@ -28,26 +32,27 @@ pub async fn stage(host: &Host, mut messages: Streaming<StageRequest>) -> Result
         None if missing == Some(0) => Ok(Vec::new()),
         None => Err(io::Error::other("the archive is not as long as was announced")),
     });
-    let staged = host.work.put(&id, chunks).await;
+    let staged = staging.put(&id, chunks).await;
     staged.map_err(|error| Status::resource_exhausted(format!("staging kept work: {error}")))
 }
 
 pub async fn save(
-    host: Arc<Host>,
+    labs: Arc<Labs>,
+    docker: Arc<Docker>,
     record: Record,
     generation: u64,
 ) -> Result<ReceiverStream<Result<SaveResponse, Status>>, Status> {
     let (id, paths) =
         (record.lab_id, record.spec.map(|spec| spec.keep.clone()).unwrap_or_default());
-    let at_rest = move |host: &Host, id: &LabId| match host.labs.report(id) {
+    let at_rest = move |id: &LabId| match labs.report(id) {
         Some(lab) if lab.generation == generation && lab.phase() == Phase::Stopped => Ok(()),
         _ => Err(Status::unavailable("the lab is not stopped in this generation")),
     };
-    at_rest(&host, &id)?;
-    let container = host.docker.container(&id).await.map_err(status)?;
+    at_rest(&id)?;
+    let container = docker.container(&id).await.map_err(status)?;
     let container = container.ok_or_else(|| Status::data_loss("the lab has no container"))?.id;
 
-    let remap = host.docker.engine().await.map_err(status)?.remap.clone();
+    let remap = docker.engine().await.map_err(status)?.remap.clone();
 
     let (sender, receiver) = mpsc::channel(4);
     tokio::spawn(async move {
@@ -57,7 +62,7 @@ pub async fn save(
                 let pack = async {
                     let packed = packed;
                     let send = |data| packed.send(Ok(data)).map(|sent| sent.is_ok());
-                    host.docker.copy_out(&container, path, send).await.map_err(status)
+                    docker.copy_out(&container, path, send).await.map_err(status)
                 };
                 let chunks = ReceiverStream::new(chunks);
                 let mut chunks = match remap.clone() {
@@ -77,9 +82,9 @@ pub async fn save(
                 forwarded.map_err(|error| Status::failed_precondition(error.to_string()))?;
             }
             // To Docker, a container that has gone looks like a path that does not exist.
-            let still_there = host.docker.container(&id).await.map_err(status)?;
+            let still_there = docker.container(&id).await.map_err(status)?;
             still_there.ok_or_else(|| Status::unavailable("the container went away"))?;
-            at_rest(&host, &id)
+            at_rest(&id)
         };
         if let Err(status) = copy.await {
             let _ = sender.send(Err(status)).await;

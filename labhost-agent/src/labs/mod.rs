@@ -35,6 +35,8 @@ pub struct Seen {
     pub network_id: String,
     pub degraded: String,
     pub storage_enforcement: &'static str,
+    /// Why a stop or removal keeps failing.
+    pub blocked: String,
 }
 
 /// How a lab's task is woken.
@@ -63,7 +65,7 @@ struct State {
 pub struct Labs {
     state: watch::Sender<State>,
     ledger: Mutex<Ledger>,
-    pool: Pool,
+    pub pool: Pool,
 }
 
 #[derive(Default)]
@@ -242,6 +244,7 @@ impl State {
         }
         if (entry.record.attempt, &entry.record.failure) != (record.attempt, &record.failure) {
             entry.seen.settled = false;
+            entry.seen.blocked.clear();
         }
         entry.signals.attempt.send_replace(record.attempt);
         entry.record = record;
@@ -277,6 +280,8 @@ impl Entry {
             subnet: record.subnet.map(|subnet| subnet.to_string()).unwrap_or_default(),
             address: record.subnet.map(|subnet| subnet.address().to_string()).unwrap_or_default(),
             degraded: seen.degraded.clone(),
+            blocked: if phase == Phase::Converging { seen.blocked.clone() } else { String::new() },
+            deadline: record.deadline,
             storage_enforcement: seen.storage_enforcement.into(),
             reserve_memory_mb: record.spec.as_ref().map_or(0, |spec| spec.reserve_memory_mb),
             reserve_milli_cpus: record.spec.as_ref().map_or(0, |spec| spec.reserve_milli_cpus),

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::SystemTime};
 
 use rootnode_proto::{
     LabId, RequestId,
-    labhost::{Failure, LabSpec, Target, WantedLab},
+    labhost::{Deadline, Failure, LabSpec, Target, WantedLab},
 };
 use serde::{Deserialize, Serialize};
 
@@ -39,6 +39,8 @@ pub struct Record {
     pub removed_at: Option<SystemTime>,
     /// The API request that asked for this generation.
     pub request_id: Option<RequestId>,
+    /// Only kept, for the platform to read back.
+    pub deadline: Option<Deadline>,
 }
 
 impl Record {
@@ -55,6 +57,7 @@ impl Record {
             failure: None,
             removed_at: None,
             request_id: None,
+            deadline: None,
         }
     }
 
@@ -95,7 +98,10 @@ impl Record {
         }
         let spec = match (&self.spec, wanted.spec) {
             (held, _) if goal == Goal::Absent => held.clone(),
-            (Some(held), Some(spec)) if **held == spec => Some(held.clone()),
+            // A stop needs nothing of the spec, so no disagreement over it keeps a lab running.
+            (Some(held), Some(spec)) if goal == Goal::Stopped || **held == spec => {
+                Some(held.clone())
+            }
             (Some(_), Some(_)) => return Err("a lab's spec never changes".into()),
             (None, Some(spec)) => {
                 spec.validate().map_err(|error| error.to_string())?;
@@ -103,13 +109,16 @@ impl Record {
             }
             (_, None) => return Err("`spec` is missing".into()),
         };
+        let deadline =
+            wanted.deadline.into_iter().chain(self.deadline).max_by_key(|d| d.set_at_unix_ms);
         if wanted.generation == self.generation {
-            return Ok(self.clone());
+            return Ok(Self { deadline, ..self.clone() });
         }
         let generation = wanted.generation;
         let ready_generation = self.ready_generation.max(wanted.ready_generation);
         let request_id = wanted.request_id.parse().ok();
-        let next = Self { generation, goal, spec, ready_generation, request_id, ..self.clone() };
+        let next =
+            Self { generation, goal, spec, ready_generation, request_id, deadline, ..self.clone() };
         // A failure stands too, so that a claim of a lab that has just died hears of it.
         if self.is_ready() && next.is_ready() {
             return Ok(next);
@@ -138,8 +147,10 @@ mod tests {
         let fresh = Record::new(LabId::random(), Goal::Stopped);
         assert!(fresh.accept(wanted(1, 1)).unwrap_err().contains("`image`"));
         let spec = Some(LabSpec { privileged: true, ..Default::default() });
-        let changed = known().accept(WantedLab { spec, ..wanted(1, 1) });
+        let changed = known().accept(WantedLab { spec: spec.clone(), ..wanted(1, 1) });
         assert!(changed.unwrap_err().contains("never changes"));
+        let stopped = known().accept(WantedLab { spec, ..wanted(1, 2) });
+        assert_eq!(stopped.unwrap().spec, known().spec);
     }
 
     proptest! {

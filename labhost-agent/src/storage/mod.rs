@@ -13,7 +13,7 @@ mod usage;
 
 pub use budget::Budget;
 pub use disks::{Disk, Disks, memory_figure};
-pub use meter::{budget_at_start, exceeded};
+pub use meter::Meter;
 pub use reclaim::reclaim;
 pub use reserve::Reserve;
 

@@ -1,20 +1,18 @@
-//! What each role may call and see. A route that is not listed here needs `admin`.
+//! What each role may call. A route that is not listed here needs `admin`. A `read` key sees no field
+//! of the type [`rootnode_api::Private`].
 
 use axum::{
     Extension,
-    body::Body,
     extract::{MatchedPath, Request, State},
-    http::{StatusCode, header},
+    http::StatusCode,
     middleware::Next,
-    response::{IntoResponse, Response},
+    response::IntoResponse,
 };
-use serde_json::Value;
-use utoipa::openapi::{OpenApi, security::SecurityRequirement};
+use rootnode_api::{ErrorCode, KEY_HEADER, Problem, Role, revealing};
 
-use super::{Answer, KEY_HEADER, Problem, Shared};
-use crate::store::{Origin, Role};
+use super::app::{Answer, Shared};
+use crate::{keys::Holder, store::Origin};
 
-/// Each answers JSON, which [`withhold`] goes through.
 const READ: &[(&str, &str)] = &[
     ("GET", "/cohorts"),
     ("GET", "/cohorts/{name}"),
@@ -52,10 +50,7 @@ const MANAGE: &[(&str, &str)] = &[
     ("DELETE", "/students/{student_id}/work/{template}"),
 ];
 
-/// The first two open a lab. The others can quote its output or name its files.
-const WITHHELD: [&str; 5] = ["routing_token", "url", "error_reason", "health_detail", "detail"];
-
-fn needed(method: &str, route: &str) -> Role {
+pub fn needed(method: &str, route: &str) -> Role {
     match (if method == "HEAD" { "GET" } else { method }, route) {
         call if READ.contains(&call) => Role::Read,
         call if MANAGE.contains(&call) => Role::Manage,
@@ -72,69 +67,22 @@ pub async fn guard(
     let shown = request.headers().get(KEY_HEADER).map(|key| key.as_bytes()).unwrap_or_default();
     let holder = app.keys.holder(shown).await?.ok_or_else(|| {
         let detail = format!("Send a current API key in the {KEY_HEADER} header.");
-        Problem::new(StatusCode::UNAUTHORIZED, "UNAUTHORIZED", detail)
+        Problem::new(StatusCode::UNAUTHORIZED, ErrorCode::Unauthorized, detail)
     })?;
     // With no route there is only a 404 to give.
     let route = request.extensions().get::<MatchedPath>();
     let role = route.map_or(Role::Read, |route| needed(request.method().as_str(), route.as_str()));
     let response = if holder.role < role {
-        let (name, has, needs) = (&holder.name, holder.role.name(), role.name());
-        let detail = format!("The key {name} has the role {has}, and this needs {needs}.");
-        Problem::new(StatusCode::FORBIDDEN, "FORBIDDEN", detail).into_response()
+        let Holder { name, role: has } = &holder;
+        let detail = format!("The key {name} has the role {has}, and this needs {role}.");
+        Problem::new(StatusCode::FORBIDDEN, ErrorCode::Forbidden, detail).into_response()
     } else {
         let origin = Origin { key_name: Some(holder.name.clone()), ..origin };
         request.extensions_mut().insert(origin.clone());
-        let response = origin.causes(next.run(request)).await;
-        if holder.role == Role::Read && response.status().is_success() {
-            for_reader(response).await?
-        } else {
-            response
-        }
+        let response = origin.causes(next.run(request));
+        if holder.role == Role::Read { response.await } else { revealing(response).await }
     };
     Ok((Extension(holder), response).into_response())
-}
-
-async fn for_reader(response: Response) -> Answer {
-    let (mut parts, body) = response.into_parts();
-    let bytes = axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default();
-    let mut document = serde_json::from_slice(&bytes).map_err(|_| {
-        Problem::new(StatusCode::FORBIDDEN, "FORBIDDEN", "A read key is shown only JSON.")
-    })?;
-    withhold(&mut document);
-    parts.headers.remove(header::CONTENT_LENGTH);
-    Ok(Response::from_parts(parts, Body::from(document.to_string())))
-}
-
-/// By name and at any depth, so that it holds wherever an environment comes to be embedded.
-fn withhold(document: &mut Value) {
-    match document {
-        Value::Array(items) => items.iter_mut().for_each(withhold),
-        Value::Object(fields) => {
-            for (name, value) in fields {
-                match value {
-                    Value::String(_) if WITHHELD.contains(&name.as_str()) => *value = Value::Null,
-                    Value::Object(event) if name == "detail" => drop(event.remove("reason")),
-                    _ => {}
-                }
-                withhold(value);
-            }
-        }
-        _ => {}
-    }
-}
-
-/// Names each operation's role in its security requirement.
-pub fn document_roles(mut document: OpenApi) -> OpenApi {
-    for (route, path) in &mut document.paths.paths {
-        let operations = [&mut path.get, &mut path.post, &mut path.put, &mut path.delete];
-        for (method, operation) in ["GET", "POST", "PUT", "DELETE"].into_iter().zip(operations) {
-            if let Some(operation) = operation {
-                let role = needed(method, route).name();
-                operation.security = Some(vec![SecurityRequirement::new("key", [role])]);
-            }
-        }
-    }
-    document
 }
 
 #[cfg(test)]

@@ -6,84 +6,43 @@ use axum::{
     http::{Uri, header},
     response::IntoResponse,
 };
-use serde::{Deserialize, Serialize};
-use utoipa::IntoParams;
-use uuid::Uuid;
+use rootnode_api::{Environment, Event, EventsQuery, ListQuery};
+use serde::Serialize;
 
 use super::{
-    Answer, Problem, Shared,
-    extract::{Id, Query, Text},
-};
-use crate::{
-    domain::Status,
-    store::{Environment, Event, Filter},
+    app::{Answer, Shared},
+    extract::{Id, Query},
+    problem,
 };
 
 const DEFAULT_PAGE: u32 = 500;
 const MAX_PAGE: u32 = 1000;
 
 /// Read an environment
-#[utoipa::path(get, path = "/environments/{id}", params(Id), responses((status = 200, description = "The environment", body = Environment)))]
+#[utoipa::path(get, path = "/environments/{id}", tag = "environments", operation_id = "get_environment",
+    params(Id),
+    responses((status = 200, description = "The environment", body = Environment)),
+)]
 pub async fn read(State(app): Shared, Id(id): Id) -> Answer<Json<Environment>> {
     Ok(Json(app.store.environment(id).await?))
 }
 
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-#[serde(deny_unknown_fields)]
-pub struct ListQuery {
-    #[param(inline)]
-    student_id: Option<Text>,
-    #[param(inline)]
-    template: Option<Text>,
-    #[param(inline)]
-    cohort: Option<Text>,
-    #[param(inline)]
-    lab_host_id: Option<Text>,
-    #[param(inline)]
-    status: Option<Status>,
-    /// Destroyed environments are left out unless this or `status` asks for them.
-    include_destroyed: Option<bool>,
-    /// Set by the `Link` header of the previous page.
-    after: Option<Uuid>,
-    #[param(minimum = 1, maximum = 1000, default = 500)]
-    limit: Option<u32>,
-}
-
 /// List environments, oldest first
-#[utoipa::path(get, path = "/environments", params(ListQuery), responses(
-    (status = 200, description = "One page. A `Link` header leads to the next", body = Vec<Environment>),
-))]
+#[utoipa::path(get, path = "/environments", tag = "environments", operation_id = "list_environments",
+    params(ListQuery),
+    responses((status = 200, description = "One page. A `Link` header leads to the next", body = Vec<Environment>)),
+)]
 pub async fn list(State(app): Shared, uri: Uri, Query(query): Query<ListQuery>) -> Answer {
     let limit = page_size(query.limit)?;
-    let filter = Filter {
-        student_id: query.student_id.as_ref().map(Text::as_str),
-        template: query.template.as_ref().map(Text::as_str),
-        cohort: query.cohort.as_ref().map(Text::as_str),
-        lab_host_id: query.lab_host_id.as_ref().map(Text::as_str),
-        status: query.status,
-        include_destroyed: query.include_destroyed.unwrap_or_default(),
-        after: query.after,
-        limit: limit + 1,
-    };
-    let environments = app.store.environments(&filter).await?;
+    let environments = app.store.environments(&query, limit + 1).await?;
     Ok(page(&uri, environments, limit, |last| last.environment_id.to_string()))
 }
 
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-#[serde(deny_unknown_fields)]
-pub struct EventsQuery {
-    /// Only events with a higher `id`.
-    after: Option<i64>,
-    #[param(minimum = 1, maximum = 1000, default = 500)]
-    limit: Option<u32>,
-}
-
 /// Read the audit trail, oldest first
-#[utoipa::path(get, path = "/environments/{id}/events", params(Id, EventsQuery), responses(
-    (status = 200, description = "One page. A `Link` header leads to the next", body = Vec<Event>),
-))]
+#[utoipa::path(get, path = "/environments/{id}/events", tag = "environments", operation_id = "list_environment_events",
+    params(Id, EventsQuery),
+    responses((status = 200, description = "One page. A `Link` header leads to the next", body = Vec<Event>)),
+)]
 pub async fn events(
     State(app): Shared,
     Id(id): Id,
@@ -92,12 +51,15 @@ pub async fn events(
 ) -> Answer {
     let limit = page_size(query.limit)?;
     let events = app.store.events(id, query.after.unwrap_or_default(), limit + 1).await?;
+    if events.is_empty() {
+        app.store.environment(id).await?;
+    }
     Ok(page(&uri, events, limit, |last| last.id.to_string()))
 }
 
 fn page_size(asked: Option<u32>) -> Answer<u32> {
     let limit = Some(asked.unwrap_or(DEFAULT_PAGE)).filter(|limit| (1..=MAX_PAGE).contains(limit));
-    limit.ok_or_else(|| Problem::invalid(format_args!("limit must be from 1 to {MAX_PAGE}.")))
+    limit.ok_or_else(|| problem::invalid(format_args!("limit must be from 1 to {MAX_PAGE}.")))
 }
 
 /// `items` holds one more than `limit` when there is a next page.

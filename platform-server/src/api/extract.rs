@@ -7,40 +7,15 @@ use axum::{
     extract::{FromRequest, FromRequestParts, Path, Request},
     http::{StatusCode, request::Parts},
 };
-use serde::{Deserialize, de::DeserializeOwned};
-use utoipa::{IntoParams, ToSchema};
+use rootnode_api::{ErrorCode, Problem, Text};
+use serde::de::DeserializeOwned;
+use utoipa::IntoParams;
 use uuid::Uuid;
 
-use super::Problem;
-use crate::store::{self, Caller};
+use super::problem;
+use crate::{error::Error, store::Caller};
 
-const MAX_TEXT_BYTES: usize = 256;
 const BODY_DEADLINE: Duration = Duration::from_secs(30);
-
-/// Opaque text of 1 to 256 bytes, not blank, with no control characters.
-#[derive(Deserialize, ToSchema)]
-#[serde(try_from = "String")]
-#[schema(min_length = 1, max_length = 256)]
-pub struct Text(pub String);
-
-impl Text {
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-}
-
-impl TryFrom<String> for Text {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        match text {
-            _ if text.trim().is_empty() => Err("must not be empty"),
-            _ if text.len() > MAX_TEXT_BYTES => Err("must be at most 256 bytes"),
-            _ if text.contains(char::is_control) => Err("must not hold control characters"),
-            _ => Ok(Self(text)),
-        }
-    }
-}
 
 /// A JSON object, whatever the `Content-Type` says, so that a bare `curl -d` works.
 pub struct Body<T>(pub T);
@@ -69,23 +44,23 @@ impl<S: Send + Sync, T: DeserializeOwned + Default> FromRequest<S> for OptionalB
 async fn read(request: Request) -> Result<Bytes, Problem> {
     tokio::time::timeout(BODY_DEADLINE, Bytes::from_request(request, &()))
         .await
-        .map_err(|_| Problem::invalid("The body did not arrive within 30 s."))?
+        .map_err(|_| problem::invalid("The body did not arrive within 30 s."))?
         .map_err(|error| match error.status() {
             StatusCode::PAYLOAD_TOO_LARGE => {
                 let detail = "A body is at most 64 KiB, or 4 MiB for a cohort.";
-                Problem::new(error.status(), "BODY_TOO_LARGE", detail)
+                Problem::new(error.status(), ErrorCode::BodyTooLarge, detail)
             }
-            _ => Problem::invalid(error),
+            _ => problem::invalid(error),
         })
 }
 
 fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> {
     // serde would also take an array for a struct.
     if !bytes.trim_ascii_start().starts_with(b"{") {
-        return Err(Problem::invalid("The body must be a JSON object."));
+        return Err(problem::invalid("The body must be a JSON object."));
     }
     let mut json = serde_json::Deserializer::from_slice(bytes);
-    let bad = |error: &dyn std::fmt::Display| Problem::invalid(format_args!("Bad body: {error}"));
+    let bad = |error: &dyn std::fmt::Display| problem::invalid(format_args!("Bad body: {error}"));
     let body = serde_path_to_error::deserialize(&mut json).map_err(|error| bad(&error))?;
     json.end().map_err(|error| bad(&error))?;
     Ok(body)
@@ -98,7 +73,7 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
         let query = axum::extract::Query::try_from_uri(&parts.uri);
-        query.map(|query| Self(query.0)).map_err(|error| Problem::invalid(error.body_text()))
+        query.map(|query| Self(query.0)).map_err(|error| problem::invalid(error.body_text()))
     }
 }
 
@@ -112,7 +87,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Id {
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
         let path = Path::from_request_parts(parts, state).await;
-        path.map(|Path(id)| Self(id)).map_err(|_| store::Error::NotFound.into())
+        path.map(|Path(id)| Self(id)).map_err(|_| Error::NotFound.into())
     }
 }
 
@@ -153,7 +128,7 @@ impl<S: Sync> FromRequestParts<S> for Headers {
             }
             let text = String::from_utf8(values.join(&b',')).map_err(|_| "must be UTF-8");
             let text = text.and_then(Text::try_from);
-            text.map(|text| Some(text.0)).map_err(|why| Problem::invalid(format!("{name} {why}.")))
+            text.map(|text| Some(text.0)).map_err(|why| problem::invalid(format!("{name} {why}.")))
         };
         Ok(Self {
             actor: header("X-Actor")?,

@@ -3,57 +3,48 @@
 use std::time::Duration;
 
 use axum::{Json, extract::State};
-use serde::Deserialize;
-use utoipa::ToSchema;
+use rootnode_api::{Environment, Extension};
 
 use super::{
-    Answer, Problem, Shared,
+    app::{Answer, Shared},
     extract::{Body, Headers, Id},
+    problem,
 };
-use crate::store::Environment;
-
-const LONGEST_EXTENSION: Duration = Duration::from_secs(366 * 24 * 60 * 60);
+use crate::{domain::expiry::LONGEST_EXTENSION, service};
 
 /// Say that the student is at work
 ///
 /// The idle clock starts again.
-#[utoipa::path(post, path = "/environments/{id}/activity", params(Id), responses(
-    (status = 200, description = "The environment, with its new `destroy_at`", body = Environment),
-))]
+#[utoipa::path(post, path = "/environments/{id}/activity", tag = "environments", operation_id = "record_environment_activity",
+    params(Id),
+    responses((status = 200, description = "The environment, with its new `destroy_at`", body = Environment)),
+)]
 pub async fn activity(State(app): Shared, Id(id): Id) -> Answer<Json<Environment>> {
-    app.store.record_activity(id).await.map_err(Problem::of(id))?;
+    service::record_activity(&app.store, id).await.map_err(problem::of(id))?;
     Ok(Json(app.store.environment(id).await?))
 }
 
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Extension {
-    /// From now, and at most a year.
-    #[serde(with = "humantime_serde")]
-    #[schema(value_type = String, example = "8h")]
-    duration: Duration,
-}
-
-impl Extension {
-    pub fn duration(&self) -> Answer<Duration> {
-        let duration = Some(self.duration).filter(|duration| *duration <= LONGEST_EXTENSION);
-        duration.ok_or_else(|| Problem::invalid("duration is at most a year."))
-    }
+pub fn duration(extension: &Extension) -> Answer<Duration> {
+    let duration = Some(extension.duration).filter(|duration| *duration <= LONGEST_EXTENSION);
+    duration.ok_or_else(|| problem::invalid("duration is at most a year."))
 }
 
 /// Keep the environment for a while, even if idle
 ///
 /// It never brings `destroy_at` closer, and never moves it past `max_lifetime` or its cohort's end.
-#[utoipa::path(post, path = "/environments/{id}/extend", params(Id, Headers), request_body = Extension, responses(
-    (status = 200, description = "The environment, with its new `destroy_at`", body = Environment),
-))]
+#[utoipa::path(post, path = "/environments/{id}/extend", tag = "environments", operation_id = "extend_environment",
+    params(Id, Headers), request_body = Extension,
+    responses((status = 200, description = "The environment, with its new `destroy_at`", body = Environment)),
+)]
 pub async fn extend(
     State(app): Shared,
     Id(id): Id,
     headers: Headers,
     Body(extension): Body<Extension>,
 ) -> Answer<Json<Environment>> {
-    let duration = extension.duration()?;
-    app.store.extend(id, duration, &headers.caller().actor).await.map_err(Problem::of(id))?;
+    let duration = duration(&extension)?;
+    service::extend(&app.store, id, duration, &headers.caller().actor)
+        .await
+        .map_err(problem::of(id))?;
     Ok(Json(app.store.environment(id).await?))
 }

@@ -8,18 +8,15 @@ use axum::{
     http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
+use rootnode_api::{CreateKey, ErrorCode, IssuedKey, Key, Problem, Rotation};
 use secrecy::{ExposeSecret, SecretString};
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
 
 use super::{
-    Answer, App, Problem, Shared,
+    app::{Answer, App, Shared},
     extract::{Body, OptionalBody},
+    problem,
 };
-use crate::{
-    config, keys,
-    store::{Key, Role},
-};
+use crate::{config, keys};
 
 /// A working day and a night in which to hand the new secret out.
 const DEFAULT_OVERLAP: Duration = Duration::from_secs(24 * 60 * 60);
@@ -28,39 +25,13 @@ const LONGEST_OVERLAP: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 type Named = Result<Path<String>, PathRejection>;
 
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct CreateKey {
-    /// What the audit trail calls it.
-    #[schema(pattern = "^[A-Za-z0-9._-]{1,63}$")]
-    name: String,
-    role: Role,
-}
-
-#[derive(Default, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields, default)]
-pub struct Rotation {
-    /// How long earlier secrets go on working: 24h unless given, and at most 30 days.
-    #[serde(with = "humantime_serde")]
-    #[schema(value_type = Option<String>, example = "1h")]
-    overlap: Option<Duration>,
-}
-
-#[derive(Serialize, ToSchema)]
-pub struct IssuedKey<'a> {
-    #[serde(flatten)]
-    key: Key,
-    /// For `X-Provisioner-Key`. It is shown only this once.
-    secret: &'a str,
-}
-
 fn issued(status: StatusCode, key: Key, secret: &SecretString) -> Response {
-    let body = Json(IssuedKey { key, secret: secret.expose_secret() });
+    let body = Json(IssuedKey { key, secret: secret.expose_secret().to_owned().into() });
     (status, [(header::CACHE_CONTROL, "no-store")], body).into_response()
 }
 
 fn no_key() -> Problem {
-    Problem::not_found("No named key has this name. GET /keys lists them.")
+    problem::not_found("No named key has this name. GET /keys lists them.")
 }
 
 fn name_in(path: Named) -> Answer<String> {
@@ -74,7 +45,7 @@ async fn take_effect(app: &App) {
 }
 
 /// List the named keys
-#[utoipa::path(get, path = "/keys", operation_id = "list_keys",
+#[utoipa::path(get, path = "/keys", tag = "keys", operation_id = "list_keys",
     responses((status = 200, description = "Every key, without its secret", body = Vec<Key>)),
 )]
 pub async fn list(State(app): Shared) -> Answer<Json<Vec<Key>>> {
@@ -82,32 +53,33 @@ pub async fn list(State(app): Shared) -> Answer<Json<Vec<Key>>> {
 }
 
 /// Make a key
-#[utoipa::path(post, path = "/keys", operation_id = "create_key", request_body = CreateKey,
+#[utoipa::path(post, path = "/keys", tag = "keys", operation_id = "create_key",
+    request_body = CreateKey,
     responses((status = 201, description = "The key, with its secret", body = IssuedKey)),
 )]
 pub async fn create(State(app): Shared, Body(CreateKey { name, role }): Body<CreateKey>) -> Answer {
     if !config::is_name(&name) {
-        return Err(Problem::invalid(format_args!("A key's name is {}.", config::NAME_RULE)));
+        return Err(problem::invalid(format_args!("A key's name is {}.", config::NAME_RULE)));
     }
     // Clients would take these for steps in a path, and so could never revoke the key.
     if name.chars().all(|c| c == '.') {
-        return Err(Problem::invalid("A key's name must be more than dots."));
+        return Err(problem::invalid("A key's name must be more than dots."));
     }
-    let taken = |detail| Problem::new(StatusCode::CONFLICT, "KEY_EXISTS", detail);
+    let taken = |detail| Problem::new(StatusCode::CONFLICT, ErrorCode::KeyExists, detail);
     if name.eq_ignore_ascii_case(keys::SHARED) {
         return Err(taken("This is the name of the server's own key. Choose another."));
     }
     let (secret, digest) = keys::new_secret();
     let key = app.store.create_key(&name, role, digest.as_ref()).await?;
     let key = key.ok_or_else(|| taken("A key has this name. Rotate it, or choose another."))?;
-    tracing::info!(name, role = role.name(), "made an API key");
+    tracing::info!(name, %role, "made an API key");
     Ok(issued(StatusCode::CREATED, key, &secret))
 }
 
 /// Give a key a new secret
 ///
 /// Its earlier secrets work until the overlap ends, which a later rotation can only bring closer.
-#[utoipa::path(post, path = "/keys/{name}/rotate", operation_id = "rotate_key",
+#[utoipa::path(post, path = "/keys/{name}/rotate", tag = "keys", operation_id = "rotate_key",
     params(("name" = String, Path)), request_body = Option<Rotation>,
     responses((status = 200, description = "The key, with its new secret", body = IssuedKey)),
 )]
@@ -118,7 +90,7 @@ pub async fn rotate(
 ) -> Answer {
     let (name, overlap) = (name_in(path)?, rotation.overlap.unwrap_or(DEFAULT_OVERLAP));
     if overlap > LONGEST_OVERLAP {
-        return Err(Problem::invalid("overlap is at most 30 days."));
+        return Err(problem::invalid("overlap is at most 30 days."));
     }
     let (secret, digest) = keys::new_secret();
     let key = app.store.rotate_key(&name, digest.as_ref(), overlap).await?.ok_or_else(no_key)?;
@@ -128,7 +100,8 @@ pub async fn rotate(
 }
 
 /// Revoke a key
-#[utoipa::path(delete, path = "/keys/{name}", operation_id = "revoke_key", params(("name" = String, Path)),
+#[utoipa::path(delete, path = "/keys/{name}", tag = "keys", operation_id = "revoke_key",
+    params(("name" = String, Path)),
     responses((status = 204, description = "None of its secrets works any more")),
 )]
 pub async fn revoke(State(app): Shared, path: Named) -> Answer<StatusCode> {

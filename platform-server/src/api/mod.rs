@@ -2,6 +2,7 @@
 //! (`trace`), shows its key (`access`), and then reaches its route.
 
 mod access;
+mod app;
 mod cohorts;
 mod diagnose;
 mod doctor;
@@ -11,6 +12,7 @@ mod fleet;
 mod hosts;
 mod idle;
 mod keys;
+mod openapi;
 mod operations;
 mod problem;
 mod token;
@@ -22,43 +24,25 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{
     Router,
-    extract::{DefaultBodyLimit, State},
+    extract::DefaultBodyLimit,
     http::{StatusCode, header},
     middleware,
-    response::Response,
     routing::get,
 };
 use hyper_util::service::TowerToHyperService;
-use rootnode_service::{Listener, LiveFile};
-use utoipa::openapi::{
-    Components, Info, OpenApi, Paths,
-    security::{ApiKey, ApiKeyValue, SecurityRequirement, SecurityScheme},
-};
+use rootnode_api::{ErrorCode, Problem};
+use rootnode_service::Listener;
 use utoipa_axum::{
     router::{OpenApiRouter, UtoipaMethodRouterExt},
     routes,
 };
 
-pub use self::problem::Problem;
-use crate::{config::Policy, keys::Keyring, metrics::Metrics, store::Store};
+pub use self::app::App;
 
-const KEY_HEADER: &str = "X-Provisioner-Key";
 /// The largest real body is a few hundred bytes.
 const MAX_BODY_BYTES: usize = 64 * 1024;
 /// Also how long a connection may idle between requests.
 pub const HEADER_DEADLINE: Duration = Duration::from_secs(120);
-
-pub struct App {
-    /// Where the first host's certificate files are looked for.
-    pub pki_dir: std::path::PathBuf,
-    pub store: Store,
-    pub policy: LiveFile<Policy>,
-    pub keys: Arc<Keyring>,
-    pub metrics: Metrics,
-}
-
-type Shared = State<Arc<App>>;
-type Answer<T = Response> = Result<T, Problem>;
 
 pub async fn serve(listener: Listener, app: App) -> anyhow::Result<()> {
     listener.serve(TowerToHyperService::new(router(Arc::new(app))?)).await;
@@ -67,7 +51,7 @@ pub async fn serve(listener: Listener, app: App) -> anyhow::Result<()> {
 
 fn router(app: Arc<App>) -> anyhow::Result<Router> {
     let roster_limit = DefaultBodyLimit::max(cohorts::MAX_BODY_BYTES);
-    let (router, document) = OpenApiRouter::with_openapi(preamble())
+    let (router, document) = OpenApiRouter::new()
         .routes(routes!(operations::create, environments::list))
         .routes(routes!(environments::read, operations::destroy))
         .routes(routes!(operations::reset))
@@ -103,33 +87,23 @@ fn router(app: Arc<App>) -> anyhow::Result<Router> {
         .routes(routes!(fleet::remove_orphan))
         .routes(routes!(fleet::egress))
         .split_for_parts();
-    let document = access::document_roles(problem::document_errors(document));
-    let document = axum::body::Bytes::from(document.to_json()?);
+    let document = axum::body::Bytes::from(openapi::complete(document).to_json()?);
     let document = async move || ([(header::CONTENT_TYPE, "application/json")], document);
     Ok(router
         .route("/openapi.json", get(document))
         .fallback(async || {
             Problem::new(
                 StatusCode::NOT_FOUND,
-                "NO_SUCH_ROUTE",
+                ErrorCode::NoSuchRoute,
                 "GET /openapi.json lists the routes.",
             )
         })
         .method_not_allowed_fallback(async || {
             let detail = "The Allow header lists this route's methods.";
-            Problem::new(StatusCode::METHOD_NOT_ALLOWED, "METHOD_NOT_ALLOWED", detail)
+            Problem::new(StatusCode::METHOD_NOT_ALLOWED, ErrorCode::MethodNotAllowed, detail)
         })
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(middleware::from_fn_with_state(app.clone(), access::guard))
         .layer(middleware::from_fn_with_state(app.clone(), trace::follow))
         .with_state(app))
-}
-
-fn preamble() -> OpenApi {
-    let mut document =
-        OpenApi::new(Info::new("RootNode Provisioner", env!("CARGO_PKG_VERSION")), Paths::new());
-    let scheme = SecurityScheme::ApiKey(ApiKey::Header(ApiKeyValue::new(KEY_HEADER)));
-    document.components.get_or_insert_with(Components::new).add_security_scheme("key", scheme);
-    document.security = Some(vec![SecurityRequirement::new("key", [""; 0])]);
-    document
 }

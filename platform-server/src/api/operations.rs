@@ -4,55 +4,33 @@
 use std::time::Duration;
 
 use axum::{extract::State, http::StatusCode};
-use serde::Deserialize;
+use rootnode_api::{CreateEnvironment, DestroyOptions, Environment, Pending, ResetOptions, Text};
 use tokio::time::{Instant, sleep};
-use utoipa::{IntoParams, ToSchema};
 use uuid::Uuid;
 
 use super::{
-    Answer, App, Problem, Shared,
-    extract::{Body, Headers, Id, OptionalBody, Query, Text},
-    wait::{self, Pending},
+    app::{Answer, App, Shared},
+    extract::{Body, Headers, Id, OptionalBody, Query},
+    problem, wait,
 };
 use crate::{
     domain::Request,
+    error::{Error, Result},
     service::{self, NewEnvironment},
-    store::{self, Environment, OperationRef},
+    store::OperationRef,
 };
 
 /// Long enough for a host to come back after its agent or this server has restarted.
 const PLACEMENT_PATIENCE: Duration = Duration::from_secs(3);
 
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct CreateEnvironment {
-    /// Your own id for the student. It is not checked against any roster.
-    student_id: Text,
-    /// A template of the resource policy. The default is its `default_template`.
-    template: Option<Text>,
-}
-
-#[derive(Default, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields, default)]
-pub struct ResetOptions {
-    /// Save nothing, and delete the student's kept work of this template.
-    pub clean: bool,
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-#[serde(deny_unknown_fields)]
-pub struct DestroyOptions {
-    /// Do not save the lab's kept paths. An earlier archive stays.
-    #[serde(default)]
-    pub discard_work: bool,
-}
-
 /// Create an environment
-#[utoipa::path(post, path = "/environments", params(Headers), request_body = CreateEnvironment, responses(
-    (status = 201, description = "It is running", body = Environment),
-    (status = 202, description = "It is recorded and goes on", body = Pending),
-))]
+#[utoipa::path(post, path = "/environments", tag = "environments", operation_id = "create_environment",
+    params(Headers), request_body = CreateEnvironment,
+    responses(
+        (status = 201, description = "It is running", body = Environment),
+        (status = 202, description = "It is recorded and goes on", body = Pending),
+    ),
+)]
 pub async fn create(
     State(app): Shared,
     headers: Headers,
@@ -69,10 +47,13 @@ pub async fn create(
 /// Give the environment a fresh lab
 ///
 /// Its id and routing token stay. The new lab is made from the template as it is now.
-#[utoipa::path(post, path = "/environments/{id}/reset", params(Id, Headers), request_body = Option<ResetOptions>, responses(
-    (status = 200, description = "The new lab is running", body = Environment),
-    (status = 202, description = "It is recorded and goes on", body = Pending),
-))]
+#[utoipa::path(post, path = "/environments/{id}/reset", tag = "environments", operation_id = "reset_environment",
+    params(Id, Headers), request_body = Option<ResetOptions>,
+    responses(
+        (status = 200, description = "The new lab is running", body = Environment),
+        (status = 202, description = "It is recorded and goes on", body = Pending),
+    ),
+)]
 pub async fn reset(
     State(app): Shared,
     Id(id): Id,
@@ -83,10 +64,13 @@ pub async fn reset(
 }
 
 /// Stop the lab and keep its files
-#[utoipa::path(post, path = "/environments/{id}/suspend", params(Id, Headers), responses(
-    (status = 200, description = "The lab is stopped", body = Environment),
-    (status = 202, description = "It is recorded and goes on", body = Pending),
-))]
+#[utoipa::path(post, path = "/environments/{id}/suspend", tag = "environments", operation_id = "suspend_environment",
+    params(Id, Headers),
+    responses(
+        (status = 200, description = "The lab is stopped", body = Environment),
+        (status = 202, description = "It is recorded and goes on", body = Pending),
+    ),
+)]
 pub async fn suspend(State(app): Shared, Id(id): Id, headers: Headers) -> Answer {
     operate(&app, id, Request::Suspend, &headers).await
 }
@@ -94,10 +78,13 @@ pub async fn suspend(State(app): Shared, Id(id): Id, headers: Headers) -> Answer
 /// Start a suspended or failed environment
 ///
 /// It gets its container back where that still exists, and otherwise a fresh lab.
-#[utoipa::path(post, path = "/environments/{id}/resume", params(Id, Headers), responses(
-    (status = 200, description = "It is running", body = Environment),
-    (status = 202, description = "It is recorded and goes on", body = Pending),
-))]
+#[utoipa::path(post, path = "/environments/{id}/resume", tag = "environments", operation_id = "resume_environment",
+    params(Id, Headers),
+    responses(
+        (status = 200, description = "It is running", body = Environment),
+        (status = 202, description = "It is recorded and goes on", body = Pending),
+    ),
+)]
 pub async fn resume(State(app): Shared, Id(id): Id, headers: Headers) -> Answer {
     operate(&app, id, Request::Resume, &headers).await
 }
@@ -105,10 +92,13 @@ pub async fn resume(State(app): Shared, Id(id): Id, headers: Headers) -> Answer 
 /// Destroy the environment
 ///
 /// It wins over any operation in flight. The record stays, for audit.
-#[utoipa::path(delete, path = "/environments/{id}", params(Id, Headers, DestroyOptions), responses(
-    (status = 200, description = "Everything is confirmed gone", body = Environment),
-    (status = 202, description = "It is recorded and goes on", body = Pending),
-))]
+#[utoipa::path(delete, path = "/environments/{id}", tag = "environments", operation_id = "destroy_environment",
+    params(Id, Headers, DestroyOptions),
+    responses(
+        (status = 200, description = "Everything is confirmed gone", body = Environment),
+        (status = 202, description = "It is recorded and goes on", body = Pending),
+    ),
+)]
 pub async fn destroy(
     State(app): Shared,
     Id(id): Id,
@@ -122,17 +112,17 @@ async fn operate(app: &App, id: Uuid, request: Request, headers: &Headers) -> An
     let (policy, caller) = (app.policy.get(), headers.caller());
     let operation =
         retry_while_no_host(|| service::request(&app.store, id, request, &policy, &caller)).await;
-    wait::answer(app, &operation.map_err(Problem::of(id))?, headers, StatusCode::OK).await
+    wait::answer(app, &operation.map_err(problem::of(id))?, headers, StatusCode::OK).await
 }
 
-async fn retry_while_no_host<F>(record: impl Fn() -> F) -> store::Result<OperationRef>
+async fn retry_while_no_host<F>(record: impl Fn() -> F) -> Result<OperationRef>
 where
-    F: Future<Output = store::Result<OperationRef>>,
+    F: Future<Output = Result<OperationRef>>,
 {
     let began = Instant::now();
     loop {
         match record().await {
-            Err(store::Error::NoHost(_)) if began.elapsed() < PLACEMENT_PATIENCE => {
+            Err(Error::NoHost(_)) if began.elapsed() < PLACEMENT_PATIENCE => {
                 sleep(Duration::from_millis(100)).await;
             }
             outcome => return outcome,

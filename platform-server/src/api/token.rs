@@ -1,24 +1,29 @@
 //! Taking a link back.
 
 use axum::{Json, extract::State};
+use rootnode_api::Environment;
 
 use super::{
-    Answer, Problem, Shared,
+    app::{Answer, Shared},
     extract::{Headers, Id},
+    problem,
 };
-use crate::store::Environment;
+use crate::service;
 
 /// Give the environment a new routing token
 ///
 /// Its old link, cookies and open sockets end. The lab keeps running.
-#[utoipa::path(post, path = "/environments/{id}/rotate-token", params(Id, Headers), responses(
-    (status = 200, description = "The environment, with its new `routing_token` and `url`", body = Environment),
-))]
+#[utoipa::path(post, path = "/environments/{id}/rotate-token", tag = "environments", operation_id = "rotate_environment_token",
+    params(Id, Headers),
+    responses((status = 200, description = "The environment, with its new `routing_token` and `url`", body = Environment)),
+)]
 pub async fn rotate_token(
     State(app): Shared,
     Id(id): Id,
     headers: Headers,
 ) -> Answer<Json<Environment>> {
-    app.store.rotate_token(id, &headers.caller().actor).await.map_err(Problem::of(id))?;
+    service::rotate_token(&app.store, id, &headers.caller().actor)
+        .await
+        .map_err(problem::of(id))?;
     Ok(Json(app.store.environment(id).await?))
 }

@@ -11,7 +11,7 @@ use axum::{
 use rootnode_proto::RequestId;
 use uuid::Uuid;
 
-use super::Shared;
+use super::app::Shared;
 use crate::{keys::Holder, store::Origin};
 
 const HEADER: HeaderName = HeaderName::from_static("x-request-id");

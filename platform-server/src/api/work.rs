@@ -6,28 +6,32 @@ use axum::{
     http::{StatusCode, header},
     response::IntoResponse,
 };
+use rootnode_api::{KeptWork, Problem, Text};
 
-use super::{Answer, Problem, Shared, extract::Text};
-use crate::store::KeptWork;
+use super::{
+    app::{Answer, Shared},
+    problem,
+};
 
 type Named<T> = Result<Path<T>, PathRejection>;
 
 fn no_archive() -> Problem {
     let detail = "This student has no archive of this template. GET /students/{student_id}/work lists theirs.";
-    Problem::not_found(detail)
+    problem::not_found(detail)
 }
 
 /// List a student's archives
-#[utoipa::path(get, path = "/students/{student_id}/work", operation_id = "list_work", params(("student_id" = String, Path)),
+#[utoipa::path(get, path = "/students/{student_id}/work", tag = "work", operation_id = "list_work",
+    params(("student_id" = String, Path)),
     responses((status = 200, description = "One for each template", body = Vec<KeptWork>)),
 )]
 pub async fn list(State(app): Shared, path: Named<Text>) -> Answer<Json<Vec<KeptWork>>> {
-    let Path(student) = path.map_err(|error| Problem::invalid(error.body_text()))?;
+    let Path(student) = path.map_err(|error| problem::invalid(error.body_text()))?;
     Ok(Json(app.store.kept_work(&student.0).await?))
 }
 
 /// Download an archive
-#[utoipa::path(get, path = "/students/{student_id}/work/{template}", operation_id = "download_work",
+#[utoipa::path(get, path = "/students/{student_id}/work/{template}", tag = "work", operation_id = "download_work",
     params(("student_id" = String, Path), ("template" = String, Path)),
     responses((status = 200, description = "A tar, with paths from the lab's root", content_type = "application/x-tar")),
 )]
@@ -40,7 +44,7 @@ pub async fn download(State(app): Shared, path: Named<(Text, Text)>) -> Answer {
 /// Delete an archive
 ///
 /// A lab that the student still has is saved anew when it ends.
-#[utoipa::path(delete, path = "/students/{student_id}/work/{template}", operation_id = "delete_work",
+#[utoipa::path(delete, path = "/students/{student_id}/work/{template}", tag = "work", operation_id = "delete_work",
     params(("student_id" = String, Path), ("template" = String, Path)),
     responses((status = 204, description = "It is deleted")),
 )]

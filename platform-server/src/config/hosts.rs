@@ -6,11 +6,11 @@ use std::{
 };
 
 use anyhow::Context;
+use rootnode_platform::dial::Endpoint;
 use rootnode_proto::HostId;
 use serde::Deserialize;
 
 use super::yaml;
-use crate::hosts::agent::Endpoint;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -2,10 +2,12 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use rootnode_gateway::path_pattern;
 use rootnode_proto::labhost::LabSpec;
 use serde::Deserialize;
 
-use super::{path_pattern, yaml};
+use super::yaml;
+use crate::domain::expiry::IdleRules;
 
 const MINUTE: Duration = Duration::from_secs(60);
 /// Keeps every date that is computed from a setting within PostgreSQL's range.
@@ -35,13 +37,6 @@ pub struct Template {
     pub teardown_budget: Duration,
     pub idle: IdleRules,
     pub ignore_activity: Vec<String>,
-}
-
-#[derive(Clone, Copy)]
-pub struct IdleRules {
-    pub idle_after: Duration,
-    pub abandoned_after: Option<Duration>,
-    pub max_lifetime: Option<Duration>,
 }
 
 #[derive(Deserialize)]
@@ -134,7 +129,7 @@ impl Default for TemplateKeys {
             proxy_env: true,
             allow: Vec::new(),
             ignore_activity: Vec::new(),
-            startup_budget: 10 * MINUTE,
+            startup_budget: Template::STARTUP_BUDGET,
             teardown_budget: Template::TEARDOWN_BUDGET,
             stop_grace: Duration::from_secs(10),
             probe_interval: MINUTE / 2,
@@ -182,12 +177,17 @@ impl Policy {
         self.templates.get(template).map_or(Template::TEARDOWN_BUDGET, |t| t.teardown_budget)
     }
 
+    pub fn startup_budget(&self, template: &str) -> Duration {
+        self.templates.get(template).map_or(Template::STARTUP_BUDGET, |t| t.spec.startup_budget())
+    }
+
     pub fn keep_max_mb(&self, template: &str) -> u32 {
         self.templates.get(template).map_or(Template::KEEP_MAX_MB, |t| t.keep_max_mb)
     }
 }
 
 impl Template {
+    const STARTUP_BUDGET: Duration = Duration::from_secs(10 * 60);
     const TEARDOWN_BUDGET: Duration = Duration::from_secs(30);
     const KEEP_MAX_MB: u32 = 32;
 

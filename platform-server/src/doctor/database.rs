@@ -7,8 +7,9 @@ use secrecy::SecretString;
 use tracing::subscriber::{NoSubscriber, with_default};
 
 use crate::{
-    hosts::agent::Address,
-    store::{self, Migrations, Store},
+    error::Error,
+    hosts::Address,
+    store::{Migrations, Store},
 };
 
 const ID: &str = "database";
@@ -50,7 +51,7 @@ pub async fn checks(url: &SecretString) -> (Vec<Check>, Stored) {
     }
 }
 
-fn refused(error: &store::Error) -> Check {
+fn refused(error: &Error) -> Check {
     let silent = |cause: String| {
         let fix = "# On the machine that runs PostgreSQL.\nsystemctl restart postgresql";
         Check::fail(ID, format!("PostgreSQL does not answer: {cause}"), fix)
@@ -61,26 +62,20 @@ fn refused(error: &store::Error) -> Check {
         change_url(ID, format!("PostgreSQL did not prove its name over TLS: {cause}"), advice)
     };
     match error {
-        store::Error::Database(sqlx::Error::Tls(_)) => {
-            unproven("it offers no TLS, or the CA is bad")
-        }
+        Error::Database(sqlx::Error::Tls(_)) => unproven("it offers no TLS, or the CA is bad"),
         // How rustls reports a handshake that it ended.
-        store::Error::Database(sqlx::Error::Io(error))
-            if error.kind() == ErrorKind::InvalidData =>
-        {
+        Error::Database(sqlx::Error::Io(error)) if error.kind() == ErrorKind::InvalidData => {
             unproven("its certificate is expired, of an unknown CA, or for another name")
         }
-        store::Error::Database(sqlx::Error::Io(error)) => silent(error.kind().to_string()),
-        store::Error::Database(sqlx::Error::Database(error)) => {
-            match &*error.code().unwrap_or_default() {
-                "3D000" => Check::fail(ID, "the database does not exist", CREATE),
-                "28P01" | "28000" => {
-                    change_url(ID, "PostgreSQL refuses the login", "Correct the user or password.")
-                }
-                "42501" => change_url(ID, "this user lacks a privilege", "Name its owner."),
-                code => silent(format!("SQLSTATE {code}")),
+        Error::Database(sqlx::Error::Io(error)) => silent(error.kind().to_string()),
+        Error::Database(sqlx::Error::Database(error)) => match &*error.code().unwrap_or_default() {
+            "3D000" => Check::fail(ID, "the database does not exist", CREATE),
+            "28P01" | "28000" => {
+                change_url(ID, "PostgreSQL refuses the login", "Correct the user or password.")
             }
-        }
+            "42501" => change_url(ID, "this user lacks a privilege", "Name its owner."),
+            code => silent(format!("SQLSTATE {code}")),
+        },
         _ => change_url(ID, "no session could be set up", "Check the port and the sslmode."),
     }
 }

@@ -6,16 +6,11 @@ use std::path::Path;
 
 use rootnode_certs::Role;
 use rootnode_doctor::{Check, Status, certificate};
+use rootnode_platform::{dial::Endpoint, text::line};
 use rootnode_proto::{HostId, labhost::DoctorRequest};
 
 use super::{files, remote};
-use crate::{
-    config::Template,
-    hosts::{
-        agent::{Address, Endpoint},
-        report,
-    },
-};
+use crate::{config::Template, hosts::Address};
 
 pub async fn checks(
     address: &Address,
@@ -59,7 +54,7 @@ pub async fn checks(
 
 /// Only the root cause, since the rest names the endpoint.
 fn unanswered(id: &str, host: &HostId, error: &anyhow::Error) -> Check {
-    let cause = report::line(&error.root_cause().to_string()).unwrap_or_default();
+    let cause = line(&error.root_cause().to_string()).unwrap_or_default();
     let fix = if cause.contains("certificate") {
         format!(
             "# On {host}. If its certificate passes there, the two ends have different CAs.\nlabhost-agent doctor"

@@ -12,7 +12,7 @@ use anyhow::Context;
 use futures::{StreamExt, stream};
 use rootnode_doctor::{Check, Options};
 
-use crate::{hosts::agent::Address, settings::Settings};
+use crate::{hosts::Address, settings::Settings};
 
 /// A few dead hosts do not hold up the rest, and a fleet's canaries do not all pull at once.
 const HOSTS_AT_ONCE: usize = 16;

@@ -4,21 +4,21 @@ use std::{cmp::Reverse, collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, bail, ensure};
 use rootnode_doctor::Check;
-use rootnode_proto::labhost::{self, CanaryRequest, CheckStatus, DoctorRequest, LabSpec};
+use rootnode_platform::{dial::explain, text::clean};
+use rootnode_proto::labhost::{
+    self, CanaryRequest, CheckStatus, DescribeRequest, DoctorRequest, LabSpec,
+};
 use tokio::time::timeout;
 
 use crate::{
     config::{Policy, Template},
-    hosts::{
-        agent::{Address, explain},
-        report::clean,
-    },
+    hosts::{self, Address, Agent},
 };
 
 /// Several times what an agent has.
 const MAX_CHECKS: usize = 64;
 const MAX_ID: usize = 40;
-/// Room for a failed lab's last log lines.
+/// Resources for a failed lab's last log lines.
 const MAX_TEXT: usize = 4096;
 /// Several missed heartbeats. It also bounds an answer whose headers came and whose body does not.
 const SILENCE: Duration = Duration::from_secs(20);
@@ -38,17 +38,31 @@ pub fn needs(policy: Option<&Policy>, planned_labs: u32) -> DoctorRequest {
 }
 
 pub async fn examine(address: &Address, needs: DoctorRequest) -> anyhow::Result<Vec<Check>> {
-    let mut agent = address.connect().await?;
+    let mut agent = hosts::connect(address).await?;
     let answer =
         timeout(SILENCE, agent.doctor(needs)).await.ok().context("the agent went silent")?;
-    vet(answer.map_err(explain)?.into_inner().checks)
+    let mut checks = vet(answer.map_err(explain)?.into_inner().checks)?;
+    if spec_version(&mut agent).await? < LabSpec::VERSION {
+        let detail = "the agent needs an upgrade, and gets no lab whose template has a newer key";
+        let fix = "# Install the platform's version of rootnode-lab-host. Then, between classes:\n\
+                   systemctl restart egress-proxy labhost-agent";
+        checks.push(Check::warn("version", detail, fix));
+    }
+    Ok(checks)
+}
+
+async fn spec_version(agent: &mut Agent) -> anyhow::Result<u32> {
+    let info = agent.describe(DescribeRequest {}).await.map_err(explain)?.into_inner();
+    Ok(info.spec_version.max(LabSpec::FIRST_VERSION))
 }
 
 pub async fn canary(address: &Address, template: &Template) -> anyhow::Result<Vec<Check>> {
     let spec = &template.spec;
     let request =
         CanaryRequest { spec: Some(spec.clone()), command: template.canary_command.clone() };
-    let mut agent = address.connect().await?;
+    let mut agent = hosts::connect(address).await?;
+    let honoured = spec.version() <= spec_version(&mut agent).await?;
+    ensure!(honoured, "the agent needs an upgrade for a key that the template sets");
     let mut answers = agent.canary(request).await.map_err(explain)?.into_inner();
     let last = async {
         loop {

@@ -1,9 +1,9 @@
 //! An environment's state machine. Every choice to save, replace or remove a lab is made here.
 
-use rootnode_proto::code;
+use rootnode_api::{ErrorCode, Status};
 
 use super::{
-    environment::{Disposal, Effect, Environment, Input, Replacement, Request, Status},
+    environment::{Disposal, Effect, Environment, Input, Replacement, Request},
     event::Event,
     lab::{DesiredState, Failure, LabState},
 };
@@ -21,18 +21,19 @@ pub fn decide(environment: Environment, input: Input) -> Result<Vec<Effect>, Ill
             plan.start_if_warm();
         }
         Input::Request { request, silent_host } => plan.request(request, silent_host)?,
-        Input::Expired(_) if matches!(plan.status(), Status::Destroying | Status::Destroyed) => {}
+        Input::Expired(_) if plan.status().is_ending() => {}
         Input::Expired(why) => plan.destroy(false, Event::Expired(why)),
         Input::Accepted => plan.accepted(),
         Input::Ready => plan.ready(),
         Input::HealthChanged(Some(reason)) => plan.note(Event::Degraded { reason }),
         Input::HealthChanged(None) => plan.note(Event::Recovered),
         Input::Failed { failure, untouched: true } if is_death(&failure) => {
-            plan.push(Effect::Replace(Replacement::DeadWarmLab(failure), Disposal::Remove));
+            plan.replace(Replacement::Unusable(failure));
         }
-        Input::Failed { failure, .. } | Input::NoRoom(Replacement::DeadWarmLab(failure), _) => {
+        Input::Stranded(failure) => plan.replace(Replacement::Unusable(failure)),
+        Input::Failed { failure, .. } | Input::NoRoom(Replacement::Unusable(failure), _) => {
             // A lab that a student has used is kept, stopped, for a resume.
-            let keep = environment.lab.used && failure.code != code::LAB_LOST;
+            let keep = environment.lab.used && failure.code != ErrorCode::LabLost;
             plan.fail(failure);
             plan.want(if keep { DesiredState::Stopped } else { DesiredState::Absent });
         }
@@ -41,10 +42,10 @@ pub fn decide(environment: Environment, input: Input) -> Result<Vec<Effect>, Ill
             plan.want(DesiredState::Absent);
         }
         Input::Saved if plan.status() == Status::Destroying => plan.want(DesiredState::Absent),
-        Input::Saved => plan.push(Effect::Replace(Replacement::AfterSave, Disposal::Remove)),
+        Input::Saved => plan.replace(Replacement::AfterSave),
         Input::SaveFailed(reason) => {
             plan.note(Event::SaveFailed { reason: reason.clone() });
-            plan.fail(Failure::new(code::SAVE_FAILED, reason));
+            plan.fail(Failure::new(ErrorCode::SaveFailed, reason));
         }
         Input::Replaced(replacement) => plan.replaced(replacement),
         Input::NoRoom(Replacement::AfterSave, failure) => plan.fail(failure),
@@ -59,7 +60,7 @@ pub fn decide(environment: Environment, input: Input) -> Result<Vec<Effect>, Ill
 
 /// Kept work that will not go in is no such failure, or it would use up the pool lab by lab.
 fn is_death(failure: &Failure) -> bool {
-    [code::CONTAINER_EXITED, code::LAB_LOST, code::PORT_SILENT].contains(&&*failure.code)
+    [ErrorCode::ContainerExited, ErrorCode::LabLost, ErrorCode::PortSilent].contains(&failure.code)
 }
 
 /// The effects so far, and the status that they lead to.
@@ -93,6 +94,11 @@ impl Plan {
         if self.environment.lab.state.desired() != desired {
             self.push(Effect::Want(desired));
         }
+    }
+
+    fn replace(&mut self, why: Replacement) {
+        let leaving = self.environment.lab.state.desired() == DesiredState::Absent;
+        self.push(Effect::Replace(why, if leaving { Disposal::Leave } else { Disposal::Remove }));
     }
 
     fn request(&mut self, request: Request, silent_host: Option<String>) -> Result<(), Illegal> {
@@ -135,8 +141,7 @@ impl Plan {
                 LabState::Stopping | LabState::Stopped => self.resume(Provisioning),
                 _ => {
                     self.revive();
-                    let why = Replacement::Requested(Event::Resume, Provisioning);
-                    self.push(Effect::Replace(why, Disposal::Remove));
+                    self.replace(Replacement::Requested(Event::Resume, Provisioning));
                 }
             },
             Request::Resume if starting || matches!(status, Running | Suspended) => {}
@@ -174,8 +179,8 @@ impl Plan {
         if clean {
             self.push(Effect::DeleteKeptWork);
         }
-        let disposal = if save { Disposal::SetAside } else { Disposal::Remove };
-        self.push(Effect::Replace(Replacement::Requested(event, to), disposal));
+        let why = Replacement::Requested(event, to);
+        if save { self.push(Effect::Replace(why, Disposal::SetAside)) } else { self.replace(why) }
     }
 
     fn destroy(&mut self, discard_work: bool, event: Event) {
@@ -191,10 +196,10 @@ impl Plan {
         match (replacement, self.status()) {
             (Replacement::Requested(event, to), _) => self.record(event, to),
             (Replacement::AfterSave, _) => {}
-            (Replacement::DeadWarmLab(failure), Status::Running) => {
+            (Replacement::Unusable(failure), Status::Running) => {
                 self.record(Event::Replaced(failure), Status::Resetting);
             }
-            (Replacement::DeadWarmLab(failure), _) => self.note(Event::Replaced(failure)),
+            (Replacement::Unusable(failure), _) => self.note(Event::Replaced(failure)),
         }
         self.start_if_warm();
     }

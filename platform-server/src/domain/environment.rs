@@ -1,32 +1,12 @@
 //! An environment's state, what can happen to it, and what can be done about that.
 
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use rootnode_api::Status;
 
 use super::{
-    event::{Event, Expiry},
+    event::Event,
+    expiry::Expiry,
     lab::{DesiredState, Failure, Lab, LabState},
 };
-
-/// Only `destroyed` is terminal.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Status {
-    Requested,
-    Provisioning,
-    Running,
-    Resetting,
-    Suspended,
-    Destroying,
-    Destroyed,
-    Error,
-}
-
-impl std::fmt::Display for Status {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(f)
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Environment {
@@ -72,13 +52,16 @@ pub enum Replacement {
     Requested(Event, Status),
     /// A reset has saved the old lab.
     AfterSave,
-    DeadWarmLab(Failure),
+    /// The lab that it was given turned out to be of no use, before the student had it.
+    Unusable(Failure),
 }
 
 /// What becomes of the lab that an environment leaves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Disposal {
     Remove,
+    /// It is already on its way out.
+    Leave,
     /// Save it beside the student's kept work once its host is back, and then remove it.
     SetAside,
 }
@@ -109,6 +92,8 @@ pub enum Input {
     },
     /// The lab is beyond our reach for good: its host was written off, or is ahead of the database.
     Lost(Failure),
+    /// The lab has not started, and waits for room that will not be freed.
+    Stranded(Failure),
 
     Saved,
     SaveFailed(String),

@@ -1,16 +1,8 @@
 //! The audit events that an environment's decisions write.
 
-use serde_json::{Value, json};
+use rootnode_api::{EventDetail, EventType, Status};
 
-use super::lab::Failure;
-
-/// Why the reaper ends an environment.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Expiry {
-    Idle,
-    MaxLifetime,
-    CohortEnded,
-}
+use super::{expiry::Expiry, lab::Failure};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
@@ -26,7 +18,7 @@ pub enum Event {
     Evacuated {
         host: String,
     },
-    /// A warm lab turned out to be dead, and the student gets another.
+    /// A new lab turned out to be of no use, and the student gets another.
     Replaced(Failure),
     Suspend,
     Resume,
@@ -46,32 +38,38 @@ pub enum Event {
 }
 
 impl Event {
-    /// Its `event_type`, and its `detail` as an object.
-    pub fn to_record(&self) -> (&'static str, Value) {
-        let cause = |Failure { code, detail }: &_| json!({ "code": code, "reason": detail });
+    pub fn into_record(self) -> (EventType, EventDetail) {
+        let none = EventDetail::default;
+        let because = |reason: String| EventDetail { reason: reason.into(), ..none() };
+        let cause = |Failure { code, detail }| EventDetail { code: Some(code), ..because(detail) };
         match self {
-            Self::ProvisionRequested { template } => {
-                ("provision_requested", json!({ "to": "requested", "template": template }))
+            Self::ProvisionRequested { template } => (
+                EventType::ProvisionRequested,
+                EventDetail { to: Some(Status::Requested), template: Some(template), ..none() },
+            ),
+            Self::Provisioned => (EventType::Provisioned, none()),
+            Self::Started => (EventType::Started, none()),
+            Self::Reset { clean } => {
+                (EventType::Reset, EventDetail { clean: clean.then_some(true), ..none() })
             }
-            Self::Provisioned => ("provisioned", json!({})),
-            Self::Started => ("started", json!({})),
-            Self::Reset { clean: false } => ("reset", json!({})),
-            Self::Reset { clean: true } => ("reset", json!({ "clean": true })),
-            Self::Evacuated { host } => ("reset", json!({ "left_host": host })),
-            Self::Replaced(failure) => ("replaced", cause(failure)),
-            Self::Suspend => ("suspend", json!({})),
-            Self::Resume => ("resume", json!({})),
-            Self::Error(failure) => ("error", cause(failure)),
-            Self::Degraded { reason } => ("degraded", json!({ "reason": reason })),
-            Self::Recovered => ("recovered", json!({})),
-            Self::SaveFailed { reason } => ("save_failed", json!({ "reason": reason })),
-            Self::DestroyRequested { discard_work } => {
-                ("destroy_requested", json!({ "discard_work": discard_work }))
+            Self::Evacuated { host } => {
+                (EventType::Reset, EventDetail { left_host: Some(host), ..none() })
             }
-            Self::Expired(Expiry::Idle) => ("reaped_idle", json!({})),
-            Self::Expired(Expiry::MaxLifetime) => ("reaped_max_lifetime", json!({})),
-            Self::Expired(Expiry::CohortEnded) => ("cohort_ended", json!({})),
-            Self::Destroyed => ("destroyed", json!({})),
+            Self::Replaced(failure) => (EventType::Replaced, cause(failure)),
+            Self::Suspend => (EventType::Suspend, none()),
+            Self::Resume => (EventType::Resume, none()),
+            Self::Error(failure) => (EventType::Error, cause(failure)),
+            Self::Degraded { reason } => (EventType::Degraded, because(reason)),
+            Self::Recovered => (EventType::Recovered, none()),
+            Self::SaveFailed { reason } => (EventType::SaveFailed, because(reason)),
+            Self::DestroyRequested { discard_work } => (
+                EventType::DestroyRequested,
+                EventDetail { discard_work: Some(discard_work), ..none() },
+            ),
+            Self::Expired(Expiry::Idle) => (EventType::ReapedIdle, none()),
+            Self::Expired(Expiry::MaxLifetime) => (EventType::ReapedMaxLifetime, none()),
+            Self::Expired(Expiry::CohortEnded) => (EventType::CohortEnded, none()),
+            Self::Destroyed => (EventType::Destroyed, none()),
         }
     }
 }

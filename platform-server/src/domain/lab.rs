@@ -1,5 +1,8 @@
 //! A lab, as far as decisions about it depend on it.
 
+use chrono::{DateTime, Utc};
+use rootnode_api::ErrorCode;
+
 /// What a lab's host is asked to bring about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum DesiredState {
@@ -51,12 +54,31 @@ impl Lab {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Failure {
-    pub code: String,
+    pub code: ErrorCode,
     pub detail: String,
 }
 
 impl Failure {
-    pub fn new(code: &str, detail: impl Into<String>) -> Self {
-        Self { code: code.into(), detail: detail.into() }
+    pub fn new(code: ErrorCode, detail: impl Into<String>) -> Self {
+        Self { code, detail: detail.into() }
+    }
+}
+
+/// A stop, save or removal keeps failing. It is still being tried.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Blocked {
+    pub since: DateTime<Utc>,
+    pub reason: String,
+}
+
+impl Blocked {
+    pub fn new(since: Option<DateTime<Utc>>, reason: Option<String>) -> Option<Self> {
+        Some(Self { since: since?, reason: reason? })
+    }
+}
+
+impl std::fmt::Display for Blocked {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "blocked since {}: {}", self.since.format("%Y-%m-%dT%H:%M:%SZ"), self.reason)
     }
 }

@@ -4,12 +4,16 @@ pub mod cohort;
 mod decide;
 mod environment;
 mod event;
+pub mod expiry;
 mod lab;
+pub mod outcome;
+pub mod placement;
 pub mod pool;
 #[cfg(test)]
 mod tests;
+pub mod watch;
 
 pub use decide::{Illegal, decide};
-pub use environment::{Disposal, Effect, Environment, Input, Replacement, Request, Status};
-pub use event::{Event, Expiry};
-pub use lab::{DesiredState, Failure, Lab, LabState};
+pub use environment::{Disposal, Effect, Environment, Input, Replacement, Request};
+pub use event::Event;
+pub use lab::{Blocked, DesiredState, Failure, Lab, LabState};

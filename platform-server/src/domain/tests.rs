@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
-use rootnode_proto::code;
+use rootnode_api::{ErrorCode, Status};
 
-use super::{LabState::*, *};
+use super::{LabState::*, expiry::Expiry, *};
 
 const REQUESTS: [Request; 6] = [
     Request::Reset { clean: false },
@@ -76,13 +76,16 @@ fn every_move(world: World) -> Vec<Move> {
     moves.push(happens(Input::Expired(Expiry::Idle)));
     let state = world.environment.lab.state;
     if state.desired() != DesiredState::Absent {
-        moves.push(happens(Input::Lost(Failure::new(code::LAB_LOST, ""))));
+        moves.push(happens(Input::Lost(Failure::new(ErrorCode::LabLost, ""))));
+    }
+    if state == Starting && !world.environment.lab.used {
+        moves.push(happens(Input::Stranded(Failure::new(ErrorCode::FleetFull, ""))));
     }
     match state {
         Starting | Running => {
-            let codes = [code::CONTAINER_EXITED, code::LAB_LOST, code::START_FAILED];
+            let codes = [ErrorCode::ContainerExited, ErrorCode::LabLost, ErrorCode::StartFailed];
             moves.extend(codes.map(|code| failed(code, false)));
-            moves.extend((!world.unsaved).then(|| failed(code::CONTAINER_EXITED, true)));
+            moves.extend((!world.unsaved).then(|| failed(ErrorCode::ContainerExited, true)));
             moves.push(happens(Input::Accepted));
         }
         Stopping => moves.push(Move { before: Some(Missing), input: Input::Accepted }),
@@ -97,7 +100,7 @@ fn play(mut world: World, Move { before, mut input }: Move, fleet: Fleet) -> Opt
     let current = &mut world.environment.lab;
     current.state = before.unwrap_or(current.state);
     current.used |= current.state == Running;
-    let gone = |failure: &Failure| failure.code == code::LAB_LOST;
+    let gone = |failure: &Failure| failure.code == ErrorCode::LabLost;
     world.unsaved &= current.state != Missing
         && !matches!(&input, Input::Saved)
         && !matches!(&input, Input::Lost(failure) | Input::Failed { failure, .. } if gone(failure));
@@ -120,11 +123,12 @@ fn play(mut world: World, Move { before, mut input }: Move, fleet: Fleet) -> Opt
                     *status = to;
                 }
                 Effect::Replace(why, _) if fleet == Fleet::Full => {
-                    input = Input::NoRoom(why, Failure::new("FLEET_FULL", ""));
+                    input = Input::NoRoom(why, Failure::new(ErrorCode::FleetFull, ""));
                     continue 'inputs;
                 }
                 Effect::Replace(why, disposal) => {
-                    lost_work |= std::mem::take(&mut world.unsaved) && disposal == Disposal::Remove;
+                    lost_work |=
+                        std::mem::take(&mut world.unsaved) && disposal != Disposal::SetAside;
                     (*current, input) = (lab(fleet, current.keeps), Input::Replaced(why));
                     continue 'inputs;
                 }

@@ -11,6 +11,8 @@ use anyhow::ensure;
 use futures::{StreamExt, future::BoxFuture};
 use http_body_util::{BodyStream, Limited, StreamBody};
 use rootnode_certs::{Leaf, Role, tls::Stamp};
+use rootnode_platform::dial::{self, CALL_DEADLINE, Endpoint};
+use rootnode_proto::labhost::lab_host_client::LabHostClient;
 use tokio::{
     sync::watch,
     time::{Instant, sleep, timeout_at},
@@ -18,12 +20,18 @@ use tokio::{
 use tonic::{Status, body::Body, transport::Channel};
 use tower::ServiceExt;
 
-use crate::hosts::agent::{Address, CALL_DEADLINE};
+use super::Address;
 
 /// Their callers bound these themselves.
 const STREAMS: [&str; 3] = ["/Watch", "/Save", "/Canary"];
 /// One message of tonic's largest size, with its prefix.
 const MAX_ANSWER_BYTES: usize = (4 << 20) + 5;
+
+pub type Agent = LabHostClient<AgentChannel>;
+
+pub async fn connect(address: &Address) -> anyhow::Result<Agent> {
+    Ok(Agent::new(AgentChannel::open(address).await?))
+}
 
 #[derive(Clone)]
 struct Connection {
@@ -36,10 +44,11 @@ struct Connection {
 impl Connection {
     async fn open(address: &Address) -> anyhow::Result<Self> {
         // A row with a Docker URL has no certificate paths either, and the URL is what to fix first.
-        address.parsed_endpoint()?;
+        Endpoint::parse(&address.endpoint)?;
         let files = address.tls_files()?;
         let stamp = files.stamp();
-        let (channel, host) = address.dial(&files, |http2| http2).await?;
+        let (channel, host) =
+            dial::connect(&address.lab_host_id, &address.endpoint, &files, |http2| http2).await?;
         Ok(Self { channel, host, stamp })
     }
 }

@@ -1,5 +1,8 @@
 //! How agents are dialled, and how what they say is made safe to use.
 
-pub mod agent;
-pub mod channel;
+mod address;
+mod channel;
 pub mod report;
+
+pub use address::Address;
+pub use channel::{Agent, AgentChannel, connect};

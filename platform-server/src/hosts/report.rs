@@ -6,26 +6,18 @@ use std::net::Ipv4Addr;
 use anyhow::{Context, ensure};
 use chrono::{DateTime, Utc};
 use ipnet::Ipv4Net;
+use rootnode_api::{EventDetail, EventType, MemoryLimit, Resources};
+use rootnode_platform::text::{MAX_LINE, clean, line};
 use rootnode_proto::{
     LabId, egress,
     labhost::{self, NoticeKind, Phase},
 };
-use serde_json::json;
 
-use crate::{domain::Failure, placement::Room};
+use crate::domain::Failure;
 
 const MAX_DETAIL: usize = 4096;
-const MAX_LINE: usize = 300;
-
-/// At most `max` characters, with no control character but line breaks and tabs.
-pub fn clean(text: &str, max: usize) -> String {
-    text.chars().filter(|c| !c.is_control() || "\n\t".contains(*c)).take(max).collect()
-}
-
-/// One short line, so that it forges none in a log. `None` for the empty text.
-pub fn line(text: &str) -> Option<String> {
-    Some(clean(text, MAX_LINE).replace('\n', " ")).filter(|line| !line.is_empty())
-}
+/// The year 2286, well within what PostgreSQL can hold.
+const MAX_UNIX_MS: i64 = 10_000_000_000_000;
 
 fn word(text: String, what: &str) -> anyhow::Result<Option<String>> {
     let plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
@@ -34,7 +26,7 @@ fn word(text: String, what: &str) -> anyhow::Result<Option<String>> {
 }
 
 /// Where a lab is and how it does.
-#[derive(Clone, Debug, Default, PartialEq, sqlx::FromRow)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Facts {
     pub container_id: Option<String>,
     pub network_id: Option<String>,
@@ -51,7 +43,33 @@ pub struct Report {
     /// Present exactly when the phase is `Failed`.
     pub failure: Option<Failure>,
     pub facts: Facts,
-    pub room: Room,
+    pub resources: Resources,
+    /// Why its stop or removal keeps failing.
+    pub blocked: Option<String>,
+    pub deadline: Option<Deadline>,
+}
+
+/// When a lab's environment was to end, as of a request that moved that.
+#[derive(Clone, Copy)]
+pub struct Deadline {
+    pub set_at: DateTime<Utc>,
+    /// `None` for never.
+    pub at: Option<DateTime<Utc>>,
+}
+
+impl Deadline {
+    fn new(raw: labhost::Deadline) -> Option<Self> {
+        let time =
+            |ms| DateTime::from_timestamp_millis(ms).filter(|_| (1..MAX_UNIX_MS).contains(&ms));
+        Some(Self { set_at: time(raw.set_at_unix_ms)?, at: time(raw.at_unix_ms) })
+    }
+}
+
+impl From<Deadline> for labhost::Deadline {
+    fn from(Deadline { set_at, at }: Deadline) -> Self {
+        let at_unix_ms = at.map_or(0, |at| at.timestamp_millis());
+        Self { set_at_unix_ms: set_at.timestamp_millis(), at_unix_ms }
+    }
 }
 
 impl TryFrom<labhost::LabReport> for Report {
@@ -62,7 +80,7 @@ impl TryFrom<labhost::LabReport> for Report {
         ensure!(phase != Phase::Unspecified, "no phase");
         let failure = if phase == Phase::Failed {
             let failure = raw.failure.context("no failure")?;
-            let code = word(failure.code, "code")?.context("no code")?;
+            let code = word(failure.code, "code")?.context("no code")?.parse()?;
             Some(Failure { code, detail: clean(&failure.detail, MAX_DETAIL) })
         } else {
             None
@@ -75,7 +93,9 @@ impl TryFrom<labhost::LabReport> for Report {
             generation: u32::try_from(raw.generation).context("absurd generation")?.into(),
             phase,
             failure,
-            room: Room {
+            blocked: line(&raw.blocked),
+            deadline: raw.deadline.and_then(Deadline::new),
+            resources: Resources {
                 memory_mb: raw.reserve_memory_mb.into(),
                 milli_cpus: raw.reserve_milli_cpus.into(),
                 labs: 1,
@@ -94,7 +114,7 @@ impl TryFrom<labhost::LabReport> for Report {
 
 pub enum Notice {
     FirewallRepaired,
-    Event { lab_id: LabId, event: &'static str, detail: serde_json::Value },
+    Event { lab_id: LabId, event: EventType, detail: Box<EventDetail> },
 }
 
 impl Notice {
@@ -102,16 +122,19 @@ impl Notice {
         let (event, limit) = match raw.kind() {
             NoticeKind::Unspecified => return None,
             NoticeKind::FirewallRepaired => return Some(Self::FirewallRepaired),
-            NoticeKind::OomKill => ("oom_kill", Some("lab")),
-            NoticeKind::PodOomKill => ("oom_kill", Some("pod")),
-            NoticeKind::HostOomKill => ("oom_kill", Some("host")),
-            NoticeKind::StorageWarning => ("storage_warning", None),
+            NoticeKind::OomKill => (EventType::OomKill, Some(MemoryLimit::Lab)),
+            NoticeKind::PodOomKill => (EventType::OomKill, Some(MemoryLimit::Pod)),
+            NoticeKind::HostOomKill => (EventType::OomKill, Some(MemoryLimit::Host)),
+            NoticeKind::StorageWarning => (EventType::StorageWarning, None),
         };
         let lab_id: LabId = raw.lab_id.try_into().ok()?;
-        let mut detail = json!({ "lab_id": lab_id, "reason": clean(&raw.detail, MAX_LINE) });
-        if let Some(limit) = limit {
-            detail["limit"] = limit.into();
-        }
+        let reason = clean(&raw.detail, MAX_LINE).into();
+        let detail = Box::new(EventDetail {
+            lab_id: Some(lab_id.to_string()),
+            reason,
+            limit,
+            ..Default::default()
+        });
         Some(Self::Event { lab_id, event, detail })
     }
 }

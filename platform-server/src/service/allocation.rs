@@ -4,9 +4,12 @@ use rootnode_proto::labhost::LabSpec;
 use uuid::Uuid;
 
 use crate::{
-    domain::DesiredState,
-    placement::{self, Refusal, Room},
-    store::{LabRecord, NewLab, Result, Tx},
+    domain::{
+        DesiredState,
+        placement::{self, Refusal},
+    },
+    error::Result,
+    store::{LabRecord, NewLab, Tx},
 };
 
 /// The lab that an environment needs.
@@ -33,21 +36,21 @@ pub async fn allocate(tx: &mut Tx, order: &Order<'_>) -> Result<LabRecord> {
         return Ok(warm);
     }
 
-    let (mut hosts, need) = (tx.lock_room(None).await?, Room::of(spec));
+    let (mut hosts, need) = (tx.lock_capacity(None).await?, placement::need(spec));
     let leaving = order.replaces.filter(|old| old.desired != DesiredState::Absent && !old.released);
     if let Some(old) = leaving
-        && let Some(host) = hosts.iter_mut().find(|host| host.lab_host_id == old.lab_host_id)
+        && let Some(host) = hosts.iter_mut().find(|host| host.id() == old.lab_host_id)
     {
-        host.reserved = host.reserved - old.room;
+        host.status.reserved = host.status.reserved - old.resources;
     }
     let host = placement::for_student(&hosts, spec)?;
     let mut free = host.free();
-    while let Some(lacking) = free.lacks(need) {
+    while let Some(lacking) = placement::shortage(free, need) {
         // Other students may have just claimed them.
-        let full = || Refusal::Full(format!("{} is out of {lacking}", host.lab_host_id));
-        let mut warm = tx.lock_newest_warm_lab(&host.lab_host_id).await?.ok_or_else(full)?;
+        let full = || Refusal::Full(host.out_of(lacking));
+        let mut warm = tx.lock_newest_warm_lab(host.id()).await?.ok_or_else(full)?;
         tx.want(&mut warm, DesiredState::Absent, false).await?;
-        free = free + warm.room;
+        free = free + warm.resources;
     }
-    tx.insert_lab(host, &new).await
+    tx.insert_lab(host.id(), &new, host.admits(need)).await
 }

@@ -1,11 +1,24 @@
 //! Has `domain` decide about a locked environment, and carries its effects out.
 
+use rootnode_api::Status;
+use uuid::Uuid;
+
 use super::allocation::{self, Order};
 use crate::{
     config::Policy,
-    domain::{self, DesiredState, Disposal, Effect, Failure, Illegal, Input, Replacement, Status},
-    store::{EnvironmentTx, Error, Result, SYSTEM},
+    domain::{
+        self, DesiredState, Disposal, Effect, Failure, Illegal, Input, Replacement,
+        expiry::TIME_TO_TIDY_UP,
+    },
+    error::{Error, Result},
+    store::{EnvironmentTx, SYSTEM, Store},
 };
+
+/// For a request that means nothing to an environment which is ending.
+pub async fn lock_live(store: &Store, id: Uuid) -> Result<EnvironmentTx> {
+    let env = store.lock(id).await?;
+    if env.status.is_ending() { Err(Error::Illegal(env.state())) } else { Ok(env) }
+}
 
 /// `actor` is named by the event that `input` causes. What follows from that is the system's doing.
 pub async fn apply(
@@ -27,11 +40,11 @@ pub async fn apply(
                 }
                 Effect::Fail(failure) => env.fail(&failure).await?,
                 Effect::Record(event, to) => {
-                    env.record(&event, to, std::mem::replace(&mut actor, SYSTEM))
+                    env.record(event, to, std::mem::replace(&mut actor, SYSTEM))
                 }
                 Effect::DeleteKeptWork => env.delete_kept_work().await?,
-                Effect::RestartIdleClock => env.restart_idle_clock(),
-                Effect::PostponeExpiry => env.postpone_expiry().await?,
+                Effect::RestartIdleClock => env.clock.restart(env.now),
+                Effect::PostponeExpiry => env.clock.spare(env.now + TIME_TO_TIDY_UP),
             }
         }
     }
@@ -84,7 +97,7 @@ async fn replace(
     }
     match disposal {
         Disposal::SetAside => env.want(DesiredState::Stopped, true).await?,
-        Disposal::Remove if env.lab.desired == DesiredState::Absent => {}
+        Disposal::Leave => {}
         Disposal::Remove => env.want(DesiredState::Absent, false).await?,
     }
     env.point_at(lab);

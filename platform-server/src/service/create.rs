@@ -10,7 +10,8 @@ use super::{
 use crate::{
     config::{Policy, Template},
     domain::Input,
-    store::{Caller, EnvironmentTx, Error, OperationRef, Result, Store, Tx, with_deadline},
+    error::{Error, Result},
+    store::{Caller, EnvironmentTx, OperationRef, Store, Tx, with_deadline},
 };
 
 pub struct NewEnvironment<'a> {

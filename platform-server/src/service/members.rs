@@ -6,12 +6,15 @@ use uuid::Uuid;
 use super::{
     apply::commit,
     create::{self, NewEnvironment},
+    idle::move_end,
+    pools::room_for,
     request::apply_request,
 };
 use crate::{
     config::Policy,
-    domain::{Status, cohort::Action},
-    store::{EnvironmentTx, Error, MemberTask, Result, Store, Tx, with_deadline},
+    domain::cohort::{self, Action},
+    error::{Error, Result},
+    store::{EnvironmentTx, MemberTask, Store, Tx, with_deadline},
 };
 
 /// False when no student is due.
@@ -54,19 +57,27 @@ async fn enrol(
     live: Option<Uuid>,
     policy: &Policy,
 ) -> Result<EnvironmentTx> {
-    let template = tx.cohort_template(&task.cohort).await?;
+    let cohort = tx.cohort(&task.cohort).await?;
     let mut env = match live {
         Some(id) => tx.lock_environment(id).await?,
         None => {
-            let new = NewEnvironment { student_id: &task.student_id, template: Some(&template) };
+            let new =
+                NewEnvironment { student_id: &task.student_id, template: Some(&cohort.template) };
             create::insert(tx, &new, policy, &task.actor).await?
         }
     };
-    if matches!(env.status, Status::Destroying | Status::Destroyed) {
+    if env.status.is_ending() {
         return Err(Error::Illegal(env.state()));
     }
-    if env.template != template || !env.join_cohort(&task.cohort).await? {
+    if !cohort::can_join(&task.cohort, &cohort.template, &env.template, env.cohort.as_deref()) {
         return Err(Error::StudentHasOne(env.id, env.state()));
+    }
+    env.cohort = Some(task.cohort.clone());
+    // A backup that has a new environment has its cohort's end too.
+    if live.is_some() {
+        move_end(&mut env, |clock| clock.set_cohort_end(cohort.ends_at, cohort.now)).await?;
+    } else {
+        env.clock.set_cohort_end(cohort.ends_at, cohort.now);
     }
     Ok(env)
 }
@@ -86,8 +97,8 @@ async fn refuse(store: &Store, task: &MemberTask, refusal: &Error, policy: &Poli
 
 /// One refusal does not show this: its student may have lost a race, or be unable to use a warm lab.
 async fn has_no_lab_for(store: &Store, cohort: &str, policy: &Policy) -> Result<bool> {
-    let template =
-        with_deadline(async { store.begin().await?.cohort_template(cohort).await }).await?;
+    let template = store.cohort_template(cohort).await?.ok_or(Error::NoCohort)?;
     let pools = store.pools(policy).await?;
-    Ok(pools.iter().any(|pool| pool.template == template && pool.room == 0 && pool.ready == 0))
+    let none_warm = pools.iter().any(|pool| pool.template == template && pool.ready == 0);
+    Ok(none_warm && room_for(store, &template, policy).await? == 0)
 }

@@ -3,18 +3,22 @@
 
 use std::cmp::Ordering;
 
-use rootnode_proto::{LabId, code, labhost::Phase};
+use rootnode_api::{ErrorCode, Status};
+use rootnode_platform::Notification;
+use rootnode_proto::{LabId, labhost::Phase};
 use uuid::Uuid;
 
 use super::{
     apply::{apply, commit},
+    blocked::{Step, block},
     pools,
 };
 use crate::{
     config::Policy,
-    domain::{DesiredState, Failure, Input, Status},
+    domain::{DesiredState, Failure, Input},
+    error::Result,
     hosts::report::Report,
-    store::{EnvironmentTx, LabRecord, Notification, Result, SYSTEM, Store, Tx, with_deadline},
+    store::{EnvironmentTx, LabRecord, SYSTEM, Store, Tx, with_deadline},
 };
 
 #[derive(Debug, PartialEq)]
@@ -55,6 +59,9 @@ pub async fn observe(store: &Store, host: &str, report: &Report, policy: &Policy
         let lab = store.lab(&report.lab_id).await?;
         let lab = lab.filter(|lab| lab.lab_host_id == host && !lab.released);
         let Some(lab) = lab else { return store.note_orphan(host, report).await };
+        if let Some(reason) = &report.blocked {
+            block(store, &lab.lab_id, report.generation, Step::Teardown, reason).await?;
+        }
         if judge(&lab, report) == Verdict::Ignore {
             return Ok(());
         }
@@ -70,7 +77,7 @@ pub async fn observe(store: &Store, host: &str, report: &Report, policy: &Policy
                 Verdict::Record => record(&mut env, report, policy).await?,
                 Verdict::Ahead => let_go(&mut env, report, policy).await?,
             }
-        } else if let Some(mut old) = env.tx.lab(&report.lab_id).await? {
+        } else if let Some(mut old) = env.tx.lab(report.lab_id.as_str()).await? {
             match judge(&old, report) {
                 Verdict::Ignore => return Ok(()),
                 Verdict::Record => env.tx.write_seen(&mut old, report.phase, &report.facts).await?,
@@ -86,7 +93,8 @@ pub async fn observe(store: &Store, host: &str, report: &Report, policy: &Policy
     .await
 }
 
-/// The host would not take this generation of a lab, so waiting for it to start is pointless.
+/// The host would not take this generation of a lab. A start fails at once. A stop or removal is sent
+/// again until the host takes it.
 pub async fn rejected(
     store: &Store,
     lab_id: LabId,
@@ -94,13 +102,15 @@ pub async fn rejected(
     detail: String,
     policy: &Policy,
 ) -> Result<()> {
-    let starting =
-        |lab: &LabRecord| lab.desired == DesiredState::Running && lab.generation == generation;
-    let Some(lab) = store.lab(&lab_id).await?.filter(starting) else { return Ok(()) };
-    let failure = Some(Failure::new(code::HOST_REJECTED, detail));
-    let LabRecord { facts, room, .. } = lab;
-    let report = Report { lab_id, generation, phase: Phase::Failed, failure, facts, room };
-    observe(store, &lab.lab_host_id, &report, policy).await
+    let lab = store.lab(&lab_id).await?.filter(|lab| lab.generation == generation);
+    let Some(lab) = lab else { return Ok(()) };
+    if lab.desired != DesiredState::Running {
+        let reason = format!("the host's agent refuses it, and may need an upgrade: {detail}");
+        return block(store, &lab_id, generation, Step::Teardown, &reason).await;
+    }
+    let failure = Some(Failure::new(ErrorCode::HostRejected, detail));
+    observe(store, &lab.lab_host_id, &Report { failure, ..lab.as_report(Phase::Failed) }, policy)
+        .await
 }
 
 /// For a lab in a pool. If it has just been claimed, returns whose it is and records nothing.
@@ -134,7 +144,9 @@ async fn record(env: &mut EnvironmentTx, report: &Report, policy: &Policy) -> Re
     let input = match (report.failure.clone(), report.phase) {
         (Some(failure), _) => {
             // A claim waits for no host, so it may take a lab that has just died.
-            let untouched = env.lab.is_unconfirmed_claim() && env.is_untouched().await?;
+            let unused =
+                env.status != Status::Running || env.clock.last_active_at <= env.started_at;
+            let untouched = env.lab.is_unconfirmed_claim() && unused;
             Input::Failed { failure, untouched }
         }
         (None, Phase::Running) if env.status != Status::Running => Input::Ready,
@@ -151,10 +163,11 @@ async fn record(env: &mut EnvironmentTx, report: &Report, policy: &Policy) -> Re
 
 async fn let_go(env: &mut EnvironmentTx, report: &Report, policy: &Policy) -> Result<()> {
     let failure = match report.phase {
-        Phase::Absent => Failure::new(code::LAB_LOST, "the host has removed this lab"),
-        _ => {
-            Failure::new(code::LAB_ORPHANED, "the lab is ahead of this database; see GET /orphans")
-        }
+        Phase::Absent => Failure::new(ErrorCode::LabLost, "the host has removed this lab"),
+        _ => Failure::new(
+            ErrorCode::LabOrphaned,
+            "the lab is ahead of this database; see GET /orphans",
+        ),
     };
     apply(env, Input::Lost(failure), SYSTEM, policy).await?;
     orphan(&mut env.tx, &mut env.lab, report).await

@@ -1,15 +1,31 @@
-//! Fills warm pools, and drops the warm labs that fail.
+//! Reads and fills warm pools, and drops the warm labs that fail.
 
 use chrono::Utc;
+use rootnode_api::Pool;
+use rootnode_platform::Notification;
 use rootnode_proto::labhost::Phase;
 
 use crate::{
     config::Policy,
-    domain::{DesiredState, pool},
+    domain::{DesiredState, placement, pool},
+    error::Result,
     hosts::report::Report,
-    placement::{self, Room},
-    store::{LabRecord, NewLab, Notification, Pool, Result, Store, Tx, with_deadline},
+    store::{LabRecord, NewLab, Store, Tx, with_deadline},
 };
+
+pub async fn pools(store: &Store, policy: &Policy) -> Result<Vec<Pool>> {
+    let (hosts, mut pools) = (store.hosts().await?, store.pools(policy).await?);
+    for pool in &mut pools {
+        pool.room = placement::room_for(&hosts, &policy.templates[&pool.template].spec);
+    }
+    Ok(pools)
+}
+
+/// How many more students' labs of the template fit the fleet.
+pub(super) async fn room_for(store: &Store, template: &str, policy: &Policy) -> Result<i64> {
+    let Some(template) = policy.templates.get(template) else { return Ok(0) };
+    Ok(placement::room_for(&store.hosts().await?, &template.spec))
+}
 
 fn labs_to_start(pool: &Pool) -> i64 {
     let retry_due = pool.retry_at.map(|at| at <= Utc::now());
@@ -26,21 +42,23 @@ pub async fn refill_pools(store: &Store, policy: &Policy) -> Result<()> {
         {
             return Ok(());
         }
-        let mut hosts = tx.lock_room(None).await?;
+        let mut hosts = tx.lock_capacity(None).await?;
         let mut pools = tx.pools(policy).await?;
         // The emptiest first, so that one large pool does not starve the rest.
         pools.sort_by_key(|pool| pool.ready + pool.starting);
         for pool in pools {
             let (template, spec) = (&*pool.template, &policy.templates[&pool.template].spec);
-            let (new, need) =
-                (NewLab { template, spec, environment: None, work_version: None }, Room::of(spec));
+            let (new, need) = (
+                NewLab { template, spec, environment: None, work_version: None },
+                placement::need(spec),
+            );
             for _ in 0..labs_to_start(&pool) {
                 let Some(host) = placement::for_pool(&hosts, spec) else { break };
-                let lab = tx.insert_lab(host, &new).await?;
-                for host in hosts.iter_mut().filter(|host| host.lab_host_id == lab.lab_host_id) {
-                    (host.reserved, host.occupied) = (host.reserved + need, host.occupied + need);
-                    host.starting += 1;
-                }
+                let lab = tx.insert_lab(host.id(), &new, true).await?;
+                hosts
+                    .iter_mut()
+                    .filter(|host| host.id() == lab.lab_host_id)
+                    .for_each(|host| host.start(need));
                 tx.notify(Notification::Host(lab.lab_host_id));
             }
         }

@@ -7,7 +7,8 @@ use super::apply::{apply, end_if_gone};
 use crate::{
     config::Policy,
     domain::{Input, Request},
-    store::{Caller, EnvironmentTx, OperationRef, Result, Store, with_deadline},
+    error::Result,
+    store::{Caller, EnvironmentTx, OperationRef, Store, with_deadline},
 };
 
 pub async fn request(

@@ -1,14 +1,15 @@
 //! Commits a save together with what it was for: the lab's removal, or the next lab.
 
+use rootnode_api::{EventDetail, EventType};
+use rootnode_platform::Notification;
 use rootnode_proto::labhost::Phase;
-use serde_json::json;
 
 use super::apply::{apply, commit};
 use crate::{
     config::Policy,
     domain::{DesiredState, Input},
-    hosts::report::Report,
-    store::{Chore, EnvironmentTx, LabRecord, Notification, Result, SYSTEM, Store, with_deadline},
+    error::Result,
+    store::{EnvironmentTx, LabRecord, SYSTEM, Store, WaitingLab, with_deadline},
 };
 
 pub enum Saved {
@@ -18,11 +19,16 @@ pub enum Saved {
     Failed(String),
 }
 
-pub async fn saved(store: &Store, chore: &Chore, saved: Saved, policy: &Policy) -> Result<()> {
+pub async fn saved(
+    store: &Store,
+    waiting: &WaitingLab,
+    saved: Saved,
+    policy: &Policy,
+) -> Result<()> {
     with_deadline(async {
-        let mut env = store.lock(chore.environment_id).await?;
-        let lab = env.tx.lab(&chore.lab_id).await?;
-        let Some(lab) = lab.filter(|lab| lab.saving && lab.generation == chore.generation) else {
+        let mut env = store.lock(waiting.environment_id).await?;
+        let lab = env.tx.lab(waiting.lab_id.as_str()).await?;
+        let Some(lab) = lab.filter(|lab| lab.saving && lab.generation == waiting.generation) else {
             return Ok(());
         };
         if lab.lab_id == env.lab.lab_id {
@@ -36,11 +42,15 @@ pub async fn saved(store: &Store, chore: &Chore, saved: Saved, policy: &Policy) 
     .await
 }
 
+fn about(lab: &LabRecord) -> EventDetail {
+    EventDetail { lab_id: Some(lab.lab_id.to_string()), ..Default::default() }
+}
+
 async fn keep(env: &mut EnvironmentTx, saved: Saved) -> Result<Input> {
     Ok(match saved {
         Saved::Archive(archive) if env.replace_archive(&archive).await? => {
-            let detail = json!({ "lab_id": env.lab.lab_id, "bytes": archive.len() });
-            env.event("work_saved", SYSTEM, detail);
+            let detail = EventDetail { bytes: Some(archive.len() as u64), ..about(&env.lab) };
+            env.event(EventType::WorkSaved, SYSTEM, detail);
             Input::Saved
         }
         Saved::Archive(_) => {
@@ -54,21 +64,27 @@ async fn keep(env: &mut EnvironmentTx, saved: Saved) -> Result<Input> {
 /// The student has moved on, so a lab that they left on a silent host replaces no archive. One that
 /// cannot be saved is left to the operator, as an orphan.
 async fn set_aside(env: &mut EnvironmentTx, mut lab: LabRecord, saved: Saved) -> Result<()> {
-    let LabRecord { lab_id, generation, facts, room, .. } = lab.clone();
+    let orphan = lab.as_report(Phase::Stopped);
     env.tx.want(&mut lab, DesiredState::Absent, false).await?;
     env.tx.notify(Notification::Host(lab.lab_host_id.clone()));
     match saved {
         Saved::Archive(archive) => {
-            let name = format!("{}@{lab_id}", env.template);
+            let name = format!("{}@{}", env.template, lab.lab_id);
             env.add_archive(&name, &archive).await?;
-            env.event("work_set_aside", SYSTEM, json!({ "lab_id": lab_id, "archive": name }));
+            env.event(
+                EventType::WorkSetAside,
+                SYSTEM,
+                EventDetail { archive: Some(name), ..about(&lab) },
+            );
         }
         Saved::Nothing => {}
         Saved::Failed(why) => {
-            env.event("save_failed", SYSTEM, json!({ "lab_id": lab_id, "reason": why }));
+            env.event(
+                EventType::SaveFailed,
+                SYSTEM,
+                EventDetail { reason: why.into(), ..about(&lab) },
+            );
             env.tx.release(&mut lab).await?;
-            let orphan =
-                Report { lab_id, generation, phase: Phase::Stopped, failure: None, facts, room };
             env.tx.note_orphan(&lab.lab_host_id, &orphan).await?;
         }
     }

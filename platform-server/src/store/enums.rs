@@ -4,16 +4,22 @@ use sqlx::{
     Decode, Encode, Postgres, Type,
     encode::IsNull,
     error::BoxDynError,
-    postgres::{PgArgumentBuffer, PgTypeInfo, PgValueRef},
+    postgres::{PgArgumentBuffer, PgHasArrayType, PgTypeInfo, PgValueRef},
 };
 
-use crate::domain::{DesiredState, Status, cohort::Action};
+use crate::domain::{DesiredState, cohort::Action};
 
 macro_rules! stored_as {
     ($name:literal, $rust:ident { $($variant:ident = $label:literal),* }) => {
         impl Type<Postgres> for $rust {
             fn type_info() -> PgTypeInfo {
                 PgTypeInfo::with_name($name)
+            }
+        }
+
+        impl PgHasArrayType for $rust {
+            fn array_type_info() -> PgTypeInfo {
+                PgTypeInfo::array_of($name)
             }
         }
 
@@ -35,10 +41,6 @@ macro_rules! stored_as {
 }
 
 stored_as!("lab_goal", DesiredState { Running = "running", Stopped = "stopped", Absent = "absent" });
-stored_as!("environment_status", Status {
-    Requested = "requested", Provisioning = "provisioning", Running = "running", Resetting = "resetting",
-    Suspended = "suspended", Destroying = "destroying", Destroyed = "destroyed", Error = "error"
-});
 stored_as!("member_action", Action {
     Create = "create", Retry = "retry", Reset = "reset", CleanReset = "clean_reset",
     Destroy = "destroy", Discard = "discard", Remove = "remove"

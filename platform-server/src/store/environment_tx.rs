@@ -1,53 +1,49 @@
 //! One environment inside a transaction that holds its row. Every change of status goes through
 //! here, so that state, generation, audit event and notification commit together.
 
-use rand::distr::{Alphanumeric, SampleString};
+use chrono::{DateTime, Utc};
+use rootnode_api::{EventDetail, EventType, Status};
+use rootnode_platform::{Notification, secret};
 use rootnode_proto::labhost::LabSpec;
-use serde_json::{Value, json};
 use sqlx::types::Json;
 use uuid::Uuid;
 
-use super::{Error, LabRecord, Notification, Origin, Result, Store, Tx, idle};
+use super::{
+    clocks::clock,
+    events::{self, NewEvent},
+    handle::Store,
+    labs::LabRecord,
+    origin::Origin,
+    tx::Tx,
+};
 use crate::{
-    config::IdleRules,
-    domain::{DesiredState, Environment, Event, Failure, LabState, Status},
+    domain::{
+        DesiredState, Environment, Event, Failure, LabState,
+        expiry::{Clock, IdleRules},
+    },
+    error::{Error, Result},
 };
 
-/// The actor of what follows from a host's report, and of a call that names none.
-pub const SYSTEM: &str = "system";
-/// 256 bits.
-const TOKEN_LEN: usize = 43;
-
-/// `rand::rng` is ChaCha12, seeded by the operating system.
-pub(super) fn routing_token() -> String {
-    Alphanumeric.sample_string(&mut rand::rng(), TOKEN_LEN)
-}
-
+/// Its fields are written when it commits.
 pub struct EnvironmentTx {
     pub tx: Tx,
     pub id: Uuid,
     pub student_id: String,
     pub status: Status,
     pub template: String,
+    pub cohort: Option<String>,
     /// The current lab.
     pub lab: LabRecord,
-    /// Written when it commits.
-    events: Vec<Value>,
-    /// The idle clock restarts when it commits.
-    active: bool,
+    pub clock: Clock,
+    pub started_at: Option<DateTime<Utc>>,
+    /// By the database's clock, when the row was locked.
+    pub now: DateTime<Utc>,
+    events: Vec<NewEvent>,
 }
 
 impl Store {
     pub async fn lock(&self, id: Uuid) -> Result<EnvironmentTx> {
         self.begin().await?.lock_environment(id).await
-    }
-
-    pub(super) async fn lock_live(&self, id: Uuid) -> Result<EnvironmentTx> {
-        let env = self.lock(id).await?;
-        match env.status {
-            Status::Destroying | Status::Destroyed => Err(Error::Illegal(env.state())),
-            _ => Ok(env),
-        }
     }
 }
 
@@ -55,30 +51,44 @@ impl Tx {
     /// Holds the student's slot until the transaction ends, and returns their live environment. The
     /// unique index is the guarantee, and this lock lets a loser name the winner.
     pub async fn lock_student(&mut self, student_id: &str) -> Result<Option<Uuid>> {
-        sqlx::query("SELECT pg_advisory_xact_lock(hashtextextended('student ' || $1, 0))")
-            .bind(student_id)
-            .execute(self.sql())
-            .await?;
-        let live = sqlx::query_scalar(
+        self.lock_name(&format!("student {student_id}")).await?;
+        let live = sqlx::query_scalar!(
             "SELECT environment_id FROM environments WHERE student_id = $1 AND status <> 'destroyed'",
+            student_id
         );
-        Ok(live.bind(student_id).fetch_optional(self.sql()).await?)
+        Ok(live.fetch_optional(self.sql()).await?)
     }
 
     pub async fn lock_environment(mut self, id: Uuid) -> Result<EnvironmentTx> {
-        let (student_id, status, template, lab_id): (_, _, _, String) = sqlx::query_as(
-            "SELECT student_id, status, template, lab_id FROM environments WHERE environment_id = $1
-             FOR NO KEY UPDATE",
-        )
-        .bind(id)
-        .fetch_optional(self.sql())
-        .await?
-        .ok_or(Error::NotFound)?;
-        let lab_id = lab_id.parse().map_err(|error| sqlx::Error::Decode(Box::new(error)))?;
-        // A statement of its own, which sees what the lock's previous holder committed.
-        let lab = self.lab(&lab_id).await?.ok_or(Error::NotFound)?;
+        let lock = sqlx::query!(
+            r#"SELECT student_id, status AS "status: Status", template, cohort, lab_id, started_at, idle_after,
+                      abandoned_after, max_lifetime, created_at, last_active_at, outage, idle_warned,
+                      extended_until, spared_until, clock_timestamp() AS "now!"
+               FROM environments WHERE environment_id = $1 FOR NO KEY UPDATE"#,
+            id
+        );
+        let row = lock.fetch_optional(self.sql()).await?.ok_or(Error::NotFound)?;
+        // Statements of their own, which see what the lock's previous holder committed.
+        let lab = self.lab(&row.lab_id).await?.ok_or(Error::NotFound)?;
+        let mut cohort_end = None;
+        if let Some(cohort) = &row.cohort {
+            let query = sqlx::query_scalar!("SELECT ends_at FROM cohorts WHERE name = $1", cohort);
+            cohort_end = query.fetch_one(self.sql()).await?;
+        }
         self.notify(Notification::Environment(id));
-        Ok(EnvironmentTx::new(self, id, student_id, status, template, lab))
+        Ok(EnvironmentTx {
+            tx: self,
+            id,
+            clock: clock!(row, cohort_end),
+            student_id: row.student_id,
+            status: row.status,
+            template: row.template,
+            cohort: row.cohort,
+            lab,
+            started_at: row.started_at,
+            now: row.now,
+            events: Vec::new(),
+        })
     }
 
     pub async fn insert_environment(
@@ -90,29 +100,39 @@ impl Tx {
         lab: LabRecord,
     ) -> Result<EnvironmentTx> {
         // The lab's columns are filled in at the commit.
-        sqlx::query(
-            "INSERT INTO environments
-               (environment_id, student_id, routing_token, template, lab_id, lab_host_id,
-                idle_after, abandoned_after, max_lifetime,
-                image_ref, cpu_limit, mem_limit_mb, pids_limit, storage_limit_mb)
-             VALUES ($1, $2, $3, $4, $5, $6, make_interval(secs => $7), make_interval(secs => $8),
-                     make_interval(secs => $9), '', 0, 0, 0, 0)",
-        )
-        .bind(id)
-        .bind(student_id)
-        .bind(routing_token())
-        .bind(template)
-        .bind(lab.lab_id.as_str())
-        .bind(&lab.lab_host_id)
-        .bind(idle.idle_after.as_secs_f64())
-        .bind(idle.abandoned_after.map(|after| after.as_secs_f64()))
-        .bind(idle.max_lifetime.map(|after| after.as_secs_f64()))
-        .execute(self.sql())
-        .await?;
+        let insert = sqlx::query!(
+            r#"INSERT INTO environments
+                 (environment_id, student_id, routing_token, template, lab_id, lab_host_id,
+                  idle_after, abandoned_after, max_lifetime,
+                  image_ref, cpu_limit, mem_limit_mb, pids_limit, storage_limit_mb)
+               VALUES ($1, $2, $3, $4, $5, $6, make_interval(secs => $7), make_interval(secs => $8),
+                       make_interval(secs => $9), '', 0, 0, 0, 0)
+               RETURNING created_at, clock_timestamp() AS "now!""#,
+            id,
+            student_id,
+            secret::random(),
+            template,
+            lab.lab_id.as_str(),
+            lab.lab_host_id,
+            idle.idle_after.as_secs_f64(),
+            idle.abandoned_after.map(|after| after.as_secs_f64()),
+            idle.max_lifetime.map(|after| after.as_secs_f64())
+        );
+        let row = insert.fetch_one(self.sql()).await?;
         self.announce(&lab);
-        let (student_id, status, template) =
-            (student_id.into(), Status::Requested, template.into());
-        Ok(EnvironmentTx::new(self, id, student_id, status, template, lab))
+        Ok(EnvironmentTx {
+            tx: self,
+            id,
+            student_id: student_id.into(),
+            status: Status::Requested,
+            template: template.into(),
+            cohort: None,
+            lab,
+            clock: Clock::new(idle, row.created_at),
+            started_at: None,
+            now: row.now,
+            events: Vec::new(),
+        })
     }
 
     /// A plain claim reaches its host within a second, and costs the student nothing meanwhile.
@@ -124,23 +144,21 @@ impl Tx {
 }
 
 impl EnvironmentTx {
-    fn new(
-        tx: Tx,
-        id: Uuid,
-        student_id: String,
-        status: Status,
-        template: String,
-        lab: LabRecord,
-    ) -> Self {
-        Self { tx, id, student_id, status, template, lab, events: Vec::new(), active: false }
-    }
-
     pub fn state(&self) -> Environment {
         Environment { status: self.status, lab: self.lab.to_lab() }
     }
 
-    pub fn event(&mut self, event: &str, actor: &str, detail: Value) {
-        self.events.push(json!({ "event_type": event, "actor": actor, "detail": detail }));
+    pub fn destroy_at(&self) -> Option<DateTime<Utc>> {
+        self.clock.destroy_at(self.status)
+    }
+
+    pub fn event(&mut self, event_type: EventType, actor: &str, detail: EventDetail) {
+        self.events.push(NewEvent {
+            environment_id: self.id,
+            event_type,
+            actor: actor.into(),
+            detail,
+        });
     }
 
     pub fn has_events(&self) -> bool {
@@ -148,18 +166,15 @@ impl EnvironmentTx {
     }
 
     /// The event's detail gains the lab's id, and `from` and `to` when the status changes.
-    pub fn record(&mut self, event: &Event, to: Status, actor: &str) {
-        let (name, mut detail) = event.to_record();
-        detail["lab_id"] = json!(self.lab.lab_id);
+    pub fn record(&mut self, event: Event, to: Status, actor: &str) {
+        let (event_type, mut detail) = event.into_record();
+        detail.lab_id = Some(self.lab.lab_id.to_string());
         if to != self.status {
-            (detail["from"], detail["to"]) = (json!(self.status), json!(to));
+            (detail.from, detail.to) = (Some(self.status), Some(to));
             self.status = to;
+            self.started_at = if to == Status::Running { Some(self.now) } else { self.started_at };
         }
-        self.event(name, actor, detail);
-    }
-
-    pub fn restart_idle_clock(&mut self) {
-        self.active = true;
+        self.event(event_type, actor, detail);
     }
 
     /// Gives the current lab a desired state, in a new generation.
@@ -175,97 +190,95 @@ impl EnvironmentTx {
 
     /// Has whoever waits on the current lab's generation wait on `next` instead.
     pub async fn pass_request_to(&mut self, next: &LabRecord) -> Result<()> {
-        let link = sqlx::query(
+        let link = sqlx::query!(
             "WITH old AS (UPDATE labs SET successor = $2, successor_generation = generation WHERE lab_id = $1
                           RETURNING request_id)
              UPDATE labs SET request_id = old.request_id FROM old WHERE lab_id = $2",
+            self.lab.lab_id.as_str(),
+            next.lab_id.as_str()
         );
-        let link = link.bind(self.lab.lab_id.as_str()).bind(next.lab_id.as_str());
         Ok(link.execute(self.tx.sql()).await.map(drop)?)
     }
 
     pub async fn spec(&mut self) -> Result<LabSpec> {
-        let query = sqlx::query_scalar("SELECT spec FROM labs WHERE lab_id = $1");
-        let Json(spec) = query.bind(self.lab.lab_id.as_str()).fetch_one(self.tx.sql()).await?;
-        Ok(spec)
+        let query = sqlx::query_scalar!(
+            r#"SELECT spec AS "spec: Json<LabSpec>" FROM labs WHERE lab_id = $1"#,
+            self.lab.lab_id.as_str()
+        );
+        Ok(query.fetch_one(self.tx.sql()).await?.0)
     }
 
-    /// Ends the current lab's generation in a failure.
+    /// Ends the current lab's generation in a failure, and with it any save.
     pub async fn fail(&mut self, Failure { code, detail }: &Failure) -> Result<()> {
-        self.lab.saving = false;
-        let update = sqlx::query(
-            "UPDATE labs SET failed_generation = generation, saving = false, error_code = $2, error_reason = $3
+        (self.lab.saving, self.lab.blocked) = (false, None);
+        let update = sqlx::query!(
+            "UPDATE labs SET failed_generation = generation, saving = false, error_code = $2, error_reason = $3,
+               blocked_since = NULL, blocked_reason = NULL
              WHERE lab_id = $1",
+            self.lab.lab_id.as_str(),
+            code.to_string(),
+            detail
         );
-        let update = update.bind(self.lab.lab_id.as_str()).bind(code).bind(detail);
         Ok(update.execute(self.tx.sql()).await.map(drop)?)
     }
 
     /// The host has not answered since we last dialled it. Just after the platform's own outage, it
     /// has not been dialled.
     pub async fn host_is_silent(&mut self) -> Result<bool> {
-        let query = sqlx::query_scalar(
-            "SELECT problem IS NOT NULL AND NOT host_is_up(up_at) FROM host_status WHERE lab_host_id = $1",
+        let query = sqlx::query!(
+            "SELECT FROM host_status WHERE lab_host_id = $1 AND problem IS NOT NULL AND NOT host_is_up(up_at)",
+            self.lab.lab_host_id
         );
-        Ok(query.bind(&self.lab.lab_host_id).fetch_optional(self.tx.sql()).await? == Some(true))
-    }
-
-    /// The student has done nothing since the lab started.
-    pub async fn is_untouched(&mut self) -> Result<bool> {
-        let query = sqlx::query_scalar(
-            "SELECT status <> 'running' OR last_active_at <= started_at FROM environments WHERE environment_id = $1",
-        );
-        Ok(query.bind(self.id).fetch_one(self.tx.sql()).await?)
+        Ok(query.fetch_optional(self.tx.sql()).await?.is_some())
     }
 
     /// An earlier lab on another host that is down does not count. The student has left it, and it is
     /// dealt with when that host is back or written off.
     pub async fn labs_are_gone(&mut self) -> Result<bool> {
-        let query = sqlx::query_scalar(
-            "SELECT NOT EXISTS (SELECT FROM labs LEFT JOIN host_status USING (lab_host_id)
-                                WHERE environment_id = $1 AND released_at IS NULL
-                                  AND (lab_host_id = $2 OR host_is_up(up_at)))",
+        let query = sqlx::query_scalar!(
+            r#"SELECT NOT EXISTS (SELECT FROM labs LEFT JOIN host_status USING (lab_host_id)
+                                  WHERE environment_id = $1 AND released_at IS NULL
+                                    AND (lab_host_id = $2 OR host_is_up(up_at))) AS "gone!""#,
+            self.id,
+            self.lab.lab_host_id
         );
-        Ok(query.bind(self.id).bind(&self.lab.lab_host_id).fetch_one(self.tx.sql()).await?)
+        Ok(query.fetch_one(self.tx.sql()).await?)
     }
 
     pub async fn release_labs_on(&mut self, host: &str) -> Result<()> {
-        let update = sqlx::query(
-            "UPDATE labs SET goal = 'absent', saving = false, released_at = now()
+        let update = sqlx::query!(
+            "UPDATE labs SET goal = 'absent', saving = false, released_at = now(), blocked_since = NULL
              WHERE environment_id = $1 AND lab_host_id = $2 AND released_at IS NULL",
+            self.id,
+            host
         );
-        Ok(update.bind(self.id).bind(host).execute(self.tx.sql()).await.map(drop)?)
+        Ok(update.execute(self.tx.sql()).await.map(drop)?)
     }
 
     pub async fn commit(mut self) -> Result<()> {
-        if self.active {
-            idle::restart_clock(self.tx.sql(), self.id).await?;
-        }
         self.write_row().await?;
         self.tx.commit().await?;
-        for event in &self.events {
-            let [event, actor] =
-                ["event_type", "actor"].map(|key| event[key].as_str().unwrap_or_default());
+        for NewEvent { event_type, actor, .. } in &self.events {
             // A lab or its host can cause these two at will.
-            if matches!(event, "degraded" | "recovered") {
-                tracing::debug!(environment = %self.id, lab = %self.lab.lab_id, actor, "{event}");
+            if matches!(event_type, EventType::Degraded | EventType::Recovered) {
+                tracing::debug!(environment = %self.id, lab = %self.lab.lab_id, actor, "{event_type}");
                 continue;
             }
-            tracing::info!(environment = %self.id, lab = %self.lab.lab_id, actor, "{event}");
+            tracing::info!(environment = %self.id, lab = %self.lab.lab_id, actor, "{event_type}");
         }
         Ok(())
     }
 
     /// The one writer of the status and of the copy of the current lab.
     async fn write_row(&mut self) -> Result<()> {
-        sqlx::query(
+        let update = sqlx::query!(
             "WITH events AS (
                INSERT INTO environment_events (environment_id, event_type, actor, detail, created_at,
                                                key_name, request_id)
-               SELECT $1, event_type, actor, detail, clock_timestamp(), $8, $9
+               SELECT $1, event_type, actor, detail, clock_timestamp(), $7, $8
                FROM jsonb_to_recordset($6) AS e (event_type text, actor text, detail jsonb))
              UPDATE environments e SET
-               status = $2, lab_id = l.lab_id, lab_host_id = l.lab_host_id,
+               status = $2::environment_status, lab_id = l.lab_id, lab_host_id = l.lab_host_id,
                container_id = l.container_id, network_id = l.network_id,
                container_name = CASE WHEN l.container_id IS NOT NULL THEN $4 END,
                network_name = CASE WHEN l.network_id IS NOT NULL THEN $5 END,
@@ -280,20 +293,29 @@ impl EnvironmentTx {
                health_detail = CASE WHEN $2 = 'running' THEN l.degraded END,
                error_code = CASE WHEN $2 = 'error' OR l.failed_generation = l.generation THEN l.error_code END,
                error_reason = CASE WHEN $2 = 'error' OR l.failed_generation = l.generation THEN l.error_reason END,
-               started_at = CASE WHEN $2 = 'running' AND $7 THEN e.last_active_at ELSE e.started_at END
+               (blocked_since, blocked_reason) =
+                 (SELECT b.blocked_since, b.blocked_reason FROM labs b
+                  WHERE b.environment_id = $1 AND b.blocked_since IS NOT NULL ORDER BY 1 LIMIT 1),
+               cohort = $9, started_at = $10, last_active_at = $11, outage = make_interval(secs => $12),
+               idle_warned = $13, extended_until = $14, spared_until = $15, destroy_at = $16
              FROM labs l WHERE e.environment_id = $1 AND l.lab_id = $3",
-        )
-        .bind(self.id)
-        .bind(self.status)
-        .bind(self.lab.lab_id.as_str())
-        .bind(self.lab.lab_id.container_name())
-        .bind(self.lab.lab_id.network_name())
-        .bind(Json(&self.events))
-        .bind(self.active)
-        .bind(Origin::key_name())
-        .bind(Origin::request_id())
-        .execute(self.tx.sql())
-        .await?;
-        Ok(())
+            self.id,
+            self.status as Status,
+            self.lab.lab_id.as_str(),
+            self.lab.lab_id.container_name(),
+            self.lab.lab_id.network_name(),
+            events::stored(&self.events),
+            Origin::key_name(),
+            Origin::request_id(),
+            self.cohort,
+            self.started_at,
+            self.clock.last_active_at,
+            self.clock.outage.as_secs_f64(),
+            self.clock.warned,
+            self.clock.extended_until,
+            self.clock.spared_until,
+            self.destroy_at()
+        );
+        Ok(update.execute(self.tx.sql()).await.map(drop)?)
     }
 }

@@ -1,9 +1,16 @@
 //! Idempotency keys: which request each was first used for, and what that request asked of a lab.
 
-use uuid::Uuid;
-
-use super::{EnvironmentTx, Error, OperationRef, Result, SYSTEM, Tx};
-use crate::domain::DesiredState;
+use super::{
+    environment_tx::EnvironmentTx,
+    events::SYSTEM,
+    handle::{Store, one},
+    outcome::OperationRef,
+    tx::Tx,
+};
+use crate::{
+    domain::DesiredState,
+    error::{Error, Result},
+};
 
 pub struct Caller {
     pub actor: String,
@@ -24,28 +31,23 @@ impl Tx {
         request: &str,
     ) -> Result<Option<OperationRef>> {
         let Some(key) = &caller.idempotency_key else { return Ok(None) };
-        sqlx::query("SELECT pg_advisory_xact_lock(hashtextextended('key ' || $1, 0))")
-            .bind(key)
-            .execute(self.sql())
-            .await?;
-        let earlier: Option<(String, String, i64, Uuid, String)> = sqlx::query_as(
+        self.lock_name(&format!("key {key}")).await?;
+        let query = sqlx::query!(
             "SELECT k.request, k.lab_id, k.generation, e.environment_id, e.template
              FROM idempotency_keys k JOIN labs l USING (lab_id) JOIN environments e USING (environment_id)
              WHERE k.key = $1",
-        )
-        .bind(key)
-        .fetch_optional(self.sql())
-        .await?;
-        match earlier {
+            key
+        );
+        match query.fetch_optional(self.sql()).await? {
             None => Ok(None),
-            Some((other, ..)) if other != request => Err(Error::KeyReused),
-            Some((_, lab_id, generation, environment_id, template)) => Ok(Some(OperationRef {
-                environment_id,
-                template,
-                lab_id,
-                generation,
+            Some(earlier) if earlier.request != request => Err(Error::KeyReused),
+            Some(earlier) => Ok(Some(OperationRef {
+                environment_id: earlier.environment_id,
+                template: earlier.template,
+                lab_id: earlier.lab_id,
+                generation: earlier.generation,
                 done: false,
-                goal: DesiredState::Running,
+                desired: DesiredState::Running,
             })),
         }
     }
@@ -53,13 +55,23 @@ impl Tx {
 
 impl EnvironmentTx {
     pub async fn remember_request(&mut self, caller: &Caller, request: &str) -> Result<()> {
-        if let Some(key) = &caller.idempotency_key {
-            let insert = sqlx::query(
-                "INSERT INTO idempotency_keys (key, request, lab_id, generation) VALUES ($1, $2, $3, $4)",
-            );
-            let insert = insert.bind(key).bind(request).bind(self.lab.lab_id.as_str());
-            insert.bind(self.lab.generation).execute(self.tx.sql()).await?;
-        }
-        Ok(())
+        let Some(key) = &caller.idempotency_key else { return Ok(()) };
+        let insert = sqlx::query!(
+            "INSERT INTO idempotency_keys (key, request, lab_id, generation) VALUES ($1, $2, $3, $4)",
+            key,
+            request,
+            self.lab.lab_id.as_str(),
+            self.lab.generation
+        );
+        Ok(insert.execute(self.tx.sql()).await.map(drop)?)
+    }
+}
+
+impl Store {
+    pub async fn forget_old_requests(&self) -> Result<()> {
+        let delete = sqlx::query!(
+            "DELETE FROM idempotency_keys WHERE created_at < now() - INTERVAL '7 days'"
+        );
+        one(delete.execute(self.pool())).await.map(drop)
     }
 }

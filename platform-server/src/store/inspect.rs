@@ -1,6 +1,9 @@
 //! What the doctor reads. Nothing here writes, so it is safe on a database of any age.
 
-use super::{MIGRATOR, Result, Store, one};
+use sqlx::migrate::{Migrate, MigrateError};
+
+use super::handle::{MIGRATOR, Store, one};
+use crate::error::Result;
 
 /// How a database's migrations compare with this build's, as lists of versions.
 #[derive(Default)]
@@ -15,35 +18,44 @@ pub struct Migrations {
 impl Store {
     /// On a connection of its own, since the pool hides why it cannot connect.
     pub async fn is_writable(&self) -> Result<bool> {
-        let query = sqlx::query_scalar("SELECT NOT current_setting('transaction_read_only')::bool");
-        one(query.fetch_one(&mut self.own_connection().await?)).await
+        let query = sqlx::query_scalar!(
+            r#"SELECT NOT current_setting('transaction_read_only')::bool AS "writable!""#
+        );
+        one(query.fetch_one(&mut self.database.connect().await?)).await
     }
 
     pub async fn migrations(&self) -> Result<Migrations> {
-        let begun = sqlx::query_scalar("SELECT to_regclass('_sqlx_migrations') IS NOT NULL");
-        let mut applied: Vec<(i64, Vec<u8>, bool)> = Vec::new();
-        if one(begun.fetch_one(&self.pool)).await? {
-            let query = sqlx::query_as(
-                "SELECT version, checksum, success FROM _sqlx_migrations ORDER BY 1",
-            );
-            applied = one(query.fetch_all(&self.pool)).await?;
-        }
+        let (mut connection, table) = (self.pool().acquire().await?, &*MIGRATOR.table_name);
+        let read = async {
+            let exists = sqlx::query!("SELECT WHERE to_regclass($1) IS NOT NULL", table);
+            if exists.fetch_optional(&mut *connection).await?.is_none() {
+                return Ok((Vec::new(), None));
+            }
+            let cause = |error| match error {
+                MigrateError::Execute(cause) => cause,
+                other => other.into(),
+            };
+            let applied = connection.list_applied_migrations(table).await.map_err(cause)?;
+            Ok((applied, connection.dirty_version(table).await.map_err(cause)?))
+        };
+        let (applied, half_done) = one(read).await?;
         let mut found = Migrations::default();
         for ours in MIGRATOR.iter() {
-            match applied.iter().find(|(version, ..)| *version == ours.version) {
+            match applied.iter().find(|theirs| theirs.version == ours.version) {
                 None => found.pending.push(ours.version),
-                Some((_, checksum, true)) if **checksum == *ours.checksum => {}
+                Some(theirs)
+                    if theirs.checksum == ours.checksum && half_done != Some(ours.version) => {}
                 Some(_) => found.different.push(ours.version),
             }
         }
-        let versions = applied.iter().map(|(version, ..)| *version);
+        let versions = applied.iter().map(|theirs| theirs.version);
         found.unknown.extend(versions.filter(|version| !MIGRATOR.version_exists(*version)));
         Ok(found)
     }
 
     pub async fn removed_hosts(&self) -> Result<Vec<String>> {
         let query =
-            sqlx::query_scalar("SELECT lab_host_id FROM lab_hosts WHERE removed_at IS NOT NULL");
-        one(query.fetch_all(&self.pool)).await
+            sqlx::query_scalar!("SELECT lab_host_id FROM lab_hosts WHERE removed_at IS NOT NULL");
+        one(query.fetch_all(self.pool())).await
     }
 }

@@ -5,7 +5,7 @@
 
 use tracing::Instrument;
 
-#[derive(Clone, sqlx::FromRow)]
+#[derive(Clone)]
 pub struct Origin {
     pub key_name: Option<String>,
     pub request_id: Option<String>,

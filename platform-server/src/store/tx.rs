@@ -1,19 +1,21 @@
 //! A transaction, and the notifications that go out if it commits.
 
+use rootnode_platform::{Notification, notify};
 use sqlx::{PgConnection, Postgres, Transaction};
 
-use super::{Notification, Result, Store, notifications};
+use super::handle::Store;
+use crate::error::Result;
 
 /// Dropping it rolls it back.
 pub struct Tx {
     inner: Transaction<'static, Postgres>,
-    wakes: Vec<Notification>,
+    notifications: Vec<Notification>,
 }
 
 impl Store {
     /// Use it within [`super::with_deadline`].
     pub async fn begin(&self) -> Result<Tx> {
-        Ok(Tx { inner: self.pool.begin().await?, wakes: Vec::new() })
+        Ok(Tx { inner: self.pool().begin().await?, notifications: Vec::new() })
     }
 }
 
@@ -22,12 +24,18 @@ impl Tx {
         &mut self.inner
     }
 
-    pub fn notify(&mut self, wake: Notification) {
-        self.wakes.push(wake);
+    /// Holds the lock of this name until the transaction ends.
+    pub(super) async fn lock_name(&mut self, name: &str) -> Result<()> {
+        let lock = sqlx::query!("SELECT FROM pg_advisory_xact_lock(hashtextextended($1, 0))", name);
+        Ok(lock.execute(self.sql()).await.map(drop)?)
+    }
+
+    pub fn notify(&mut self, notification: Notification) {
+        self.notifications.push(notification);
     }
 
     pub async fn commit(mut self) -> Result<()> {
-        notifications::send(&mut self.inner, &self.wakes).await?;
+        notify(&mut self.inner, &self.notifications).await?;
         Ok(self.inner.commit().await?)
     }
 }

@@ -7,20 +7,18 @@ use std::time::Duration;
 
 use anyhow::Context;
 use rootnode_certs::{Authority, Role, tls::Files};
+use rootnode_platform::{dial::explain, renewal};
 use rootnode_proto::labhost::{
     BeginRequest, InstallRequest, certificate_client::CertificateClient,
 };
+use rootnode_service::repeat;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::JoinMap;
 use tracing::Instrument;
 
-use super::{repeat, task_set};
+use super::task_set;
 use crate::{
-    hosts::{
-        agent::{Address, explain},
-        channel::AgentChannel,
-    },
-    renewal,
+    hosts::{Address, AgentChannel},
     store::Store,
 };
 
@@ -55,7 +53,7 @@ async fn tend_identity(store: Store, files: Files) {
     }
     tokio::join!(
         repeat("renewing the controller's certificate", || {
-            renewal::keep_renewed(&store, &files, &Role::Controller)
+            renewal::keep_renewed(&store.database, &files, &Role::Controller)
         }),
         repeat("answering requests for certificates", || answer(&store, &files)),
     );
@@ -64,8 +62,8 @@ async fn tend_identity(store: Store, files: Files) {
 async fn answer(store: &Store, files: &Files) -> anyhow::Result<()> {
     loop {
         if let Some(authority) = Authority::beside(&files.ca)? {
-            let decide = |petition: &_| authority.grant(petition).map_err(|e| format!("{e:#}"));
-            store.decide_petitions(decide).await?;
+            let decide = |request: &_| authority.grant(request).map_err(|e| format!("{e:#}"));
+            store.answer_renewal_requests(decide).await?;
         }
         sleep(files.leaf()?.look_every()).await;
     }

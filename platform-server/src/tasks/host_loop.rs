@@ -7,6 +7,7 @@ use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use prost::Message;
+use rootnode_platform::{Notification, dial::explain, text::line};
 use rootnode_proto::labhost::{ApplyRequest, HostInfo, Rejection, WatchRequest, WatchResponse};
 use rootnode_service::LiveFile;
 use tokio::{
@@ -15,16 +16,16 @@ use tokio::{
 };
 use tonic::Streaming;
 
-use super::{chores, images, rate_limits::RateLimits};
+use super::{images, rate_limits::RateLimits, waiting::Waiting};
 use crate::{
     config::Policy,
+    error::Error,
     hosts::{
-        agent::{self, Address, Agent},
-        channel::AgentChannel,
-        report::{self, Notice, Refusal, Report},
+        Address, Agent, AgentChannel,
+        report::{Notice, Refusal, Report},
     },
-    service,
-    store::{self, Leases, Notification, Store},
+    service, snapshots,
+    store::{Leases, Sent, Store},
 };
 
 /// Three missed heartbeats.
@@ -54,7 +55,7 @@ impl HostLoop {
             Err(error) => (error, false),
         };
         // Our own database's trouble says nothing about the host.
-        if !error.is::<store::Error>() {
+        if !error.is::<Error>() {
             self.store.unreachable(self.host(), &format!("{error:#}")).await?;
         }
         self.limits.failures.take(answered.into()).await;
@@ -67,7 +68,7 @@ impl HostLoop {
 
     async fn converse(&self, channel: AgentChannel) -> anyhow::Result<Infallible> {
         let mut agent = Agent::new(channel.clone());
-        let mut stream = agent.watch(WatchRequest {}).await.map_err(agent::explain)?.into_inner();
+        let mut stream = agent.watch(WatchRequest {}).await.map_err(explain)?.into_inner();
         let mut heard = None;
         self.record(next(&mut stream).await?, &mut heard).await?;
         tracing::info!("connected");
@@ -76,24 +77,30 @@ impl HostLoop {
                 self.record(next(&mut stream).await?, &mut heard).await?;
             }
         };
+        let waiting = Waiting {
+            store: self.store.clone(),
+            agent: agent.clone(),
+            policy: self.policy.clone(),
+            limits: self.limits.clone(),
+        };
         tokio::select! {
             ended = record => ended,
             ended = images::run(&self.store, self.host(), agent.clone(), self.policy.clone()) => ended,
             ended = self.send(agent.clone()) => ended,
-            ended = chores::run(&self.store, self.host(), &agent, &self.policy, &self.limits) => ended,
+            ended = waiting.run(self.host()) => ended,
             ended = channel.refresh_tls(&self.address) => ended,
         }
     }
 
     async fn send(&self, mut agent: Agent) -> anyhow::Result<Infallible> {
         let store = &self.store;
-        let mut wakes = store.subscribe(Notification::Host(self.host().into()));
+        let mut wakes = store.database.subscribe(Notification::Host(self.host().into()));
         loop {
             let (mut labs, mut sent, mut rejected) = (Vec::new(), HashMap::new(), Vec::new());
-            for lab in store.unsent(self.host()).await? {
-                sent.insert(lab.lab_id.clone(), lab.generation);
+            for (lab, version) in store.unsent(self.host()).await? {
+                sent.insert(lab.lab_id.clone(), version);
                 if lab.restore
-                    && let Some(reason) = chores::stage(store, &mut agent, &lab.lab_id).await?
+                    && let Some(reason) = snapshots::stage(store, &mut agent, &lab.lab_id).await?
                 {
                     rejected.push(Rejection { lab_id: lab.lab_id, reason });
                 } else {
@@ -101,19 +108,19 @@ impl HostLoop {
                 }
             }
             if !labs.is_empty() {
-                let answer = agent.apply(ApplyRequest { labs }).await.map_err(agent::explain)?;
+                let answer = agent.apply(ApplyRequest { labs }).await.map_err(explain)?;
                 rejected.extend(answer.into_inner().rejected);
             }
             for Rejection { lab_id, reason } in rejected {
-                if let Some(generation) = sent.remove(&lab_id) {
-                    let reason = report::line(&reason).unwrap_or_default();
+                if let Some(Sent { generation, .. }) = sent.remove(&lab_id) {
+                    let reason = line(&reason).unwrap_or_default();
                     if self.limits.failures.try_take(1) {
                         tracing::warn!(lab = lab_id, ?reason, "the host rejected a lab");
                     }
                     service::rejected(
                         store,
                         lab_id.parse()?,
-                        generation.try_into()?,
+                        generation,
                         reason,
                         &self.policy.get(),
                     )
@@ -124,7 +131,7 @@ impl HostLoop {
                 wakes.next(Duration::MAX).await;
             } else {
                 self.limits.reports.give(REPORTS_PER_LAB * sent.len());
-                store.accepted(self.host(), &sent).await?;
+                store.accepted(self.host(), sent).await?;
             }
         }
     }
@@ -142,6 +149,7 @@ impl HostLoop {
             message.labs.into_iter().map(Report::try_from).collect();
         let reports = reports.context("the agent sent a malformed report")?;
         if heard.is_none() {
+            service::recover_deadlines(store, host, &reports).await?;
             store.compare(host, &reports).await?;
         }
         for report in &reports {
@@ -155,12 +163,17 @@ impl HostLoop {
         let info = message.host.unwrap_or_default();
         if !heard.as_ref().is_some_and(|(at, old)| at.elapsed() < HEARD_EVERY && *old == info) {
             limits.reports.take(1).await;
-            store.heard(host, &info).await?;
+            service::hear(store, host, &info).await?;
             *heard = Some((Instant::now(), info));
         }
         let notices = message.notices.into_iter().filter_map(Notice::new);
         for notice in notices.take_while(|_| limits.remarks.try_take(1)) {
-            store.notice(host, &notice).await?;
+            match notice {
+                Notice::FirewallRepaired => store.count_firewall_repair(host).await?,
+                Notice::Event { lab_id, event, detail } => {
+                    store.insert_lab_event(host, &lab_id, event, &detail).await?;
+                }
+            }
         }
         let refusals: Vec<_> = message.refusals.into_iter().filter_map(Refusal::new).collect();
         if !refusals.is_empty()
@@ -174,5 +187,5 @@ impl HostLoop {
 
 async fn next(stream: &mut Streaming<WatchResponse>) -> anyhow::Result<WatchResponse> {
     let message = timeout(SILENCE, stream.message()).await.ok().context("the agent went silent")?;
-    message.map_err(agent::explain)?.context("the agent ended its watch")
+    message.map_err(explain)?.context("the agent ended its watch")
 }

@@ -2,14 +2,11 @@
 
 use std::{collections::BTreeSet, convert::Infallible, time::Duration};
 
+use rootnode_platform::text::line;
 use rootnode_proto::labhost::PrepareRequest;
 use rootnode_service::LiveFile;
 
-use crate::{
-    config::Policy,
-    hosts::{agent::Agent, report},
-    store::Store,
-};
+use crate::{config::Policy, hosts::Agent, store::Store};
 
 /// Notices an image that was removed by hand.
 const SETTLED_TICK: Duration = Duration::from_secs(60);
@@ -32,8 +29,8 @@ pub async fn run(
             let states = || wanted.iter().zip(&answer.get_ref().images);
             let present: Vec<_> =
                 states().filter(|(_, s)| s.present).map(|(image, _)| image.as_str()).collect();
-            let problem = states()
-                .find_map(|(image, s)| Some(format!("{image}: {}", report::line(&s.problem)?)));
+            let problem =
+                states().find_map(|(image, s)| Some(format!("{image}: {}", line(&s.problem)?)));
             store.note_images(host, &present, problem).await?;
             if present.len() == wanted.len() {
                 tick = SETTLED_TICK;

@@ -3,13 +3,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use rootnode_service::LiveFile;
+use rootnode_service::{LiveFile, repeat};
 use tokio::sync::Mutex;
 use tokio_util::task::JoinMap;
 use tracing::Instrument;
 
-use super::{host_loop::HostLoop, repeat, task_set};
-use crate::{config::Policy, hosts::agent::Address, store::Store};
+use super::{host_loop::HostLoop, task_set};
+use crate::{config::Policy, hosts::Address, store::Store};
 
 const RENEW_EVERY: Duration = Duration::from_secs(1);
 

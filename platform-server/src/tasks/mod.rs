@@ -1,7 +1,6 @@
 //! The background loops, one file each, and the driver that keeps them going.
 
 mod certificates;
-mod chores;
 mod cohorts;
 mod host_load;
 mod host_loop;
@@ -11,15 +10,12 @@ mod pools;
 mod rate_limits;
 mod reaper;
 mod task_set;
+mod waiting;
 
-use std::time::Duration;
-
-use rootnode_service::LiveFile;
+use rootnode_service::{LiveFile, repeat};
 use tokio::task::JoinSet;
 
 use crate::{config::Policy, store::Store};
-
-const RETRY: Duration = Duration::from_millis(500);
 
 type Task = fn(Store, LiveFile<Policy>) -> futures::future::BoxFuture<'static, anyhow::Result<()>>;
 
@@ -27,7 +23,7 @@ type Task = fn(Store, LiveFile<Policy>) -> futures::future::BoxFuture<'static, a
 pub async fn run(store: Store, policy: LiveFile<Policy>) -> anyhow::Result<()> {
     let mut loops = JoinSet::new();
     let tasks: [(&str, Task); _] = [
-        ("notifications", |store, _| Box::pin(async move { Ok(store.listen().await?) })),
+        ("notifications", |store, _| Box::pin(async move { Ok(store.database.listen().await?) })),
         ("host leases", |store, policy| Box::pin(leases::run(store, policy))),
         ("host load", |store, _| Box::pin(host_load::run(store))),
         ("certificates", |store, _| Box::pin(certificates::run(store))),
@@ -41,25 +37,4 @@ pub async fn run(store: Store, policy: LiveFile<Policy>) -> anyhow::Result<()> {
     }
     loops.join_next().await.transpose()?;
     Ok(())
-}
-
-/// Runs `attempt` again whenever it ends. An error that repeats at once is logged once.
-pub async fn repeat<F>(name: &str, mut attempt: impl FnMut() -> F)
-where
-    F: Future<Output = anyhow::Result<()>>,
-{
-    /// An attempt that lasted this long had got past its earlier error.
-    const RECOVERED: Duration = Duration::from_secs(30);
-    let mut last_error = String::new();
-    loop {
-        let began = tokio::time::Instant::now();
-        if let Err(error) = attempt().await {
-            let error = format!("{error:#}");
-            if error != last_error || began.elapsed() > RECOVERED {
-                tracing::warn!("{name} will be tried again: {error}");
-            }
-            last_error = error;
-        }
-        tokio::time::sleep(RETRY).await;
-    }
 }

@@ -2,11 +2,11 @@
 //! slows down only itself.
 
 use std::{
-    sync::{Mutex, MutexGuard, PoisonError},
-    time::Duration,
+    num::NonZeroU32,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-use tokio::time::{Instant, sleep};
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 
 /// It outlives the host's connections, so reconnecting gains nothing.
 pub struct RateLimits {
@@ -24,55 +24,47 @@ pub struct RateLimits {
 impl Default for RateLimits {
     fn default() -> Self {
         Self {
-            reports: Bucket::new(3000.0, 50.0),
-            stream: Bucket::new(16384.0, 512.0),
-            remarks: Bucket::new(500.0, 20.0),
-            failures: Bucket::new(60.0, 0.2),
+            reports: Bucket::new(3000, 50 * 60),
+            stream: Bucket::new(16384, 512 * 60),
+            remarks: Bucket::new(500, 20 * 60),
+            failures: Bucket::new(60, 12),
         }
     }
 }
 
-/// A token bucket.
 pub struct Bucket {
-    burst: f64,
-    per_second: f64,
-    level: Mutex<(f64, Instant)>,
+    limiter: DefaultDirectRateLimiter,
+    burst: usize,
+    /// Tokens for what we asked of the host ourselves, which are spent first.
+    credit: AtomicUsize,
+}
+
+/// At least one.
+fn count(tokens: usize) -> NonZeroU32 {
+    NonZeroU32::new(tokens.try_into().unwrap_or(u32::MAX)).unwrap_or(NonZeroU32::MIN)
 }
 
 impl Bucket {
-    fn new(burst: f64, per_second: f64) -> Self {
-        Self { burst, per_second, level: Mutex::new((burst, Instant::now())) }
-    }
-
-    fn refilled(&self) -> MutexGuard<'_, (f64, Instant)> {
-        let mut level = self.level.lock().unwrap_or_else(PoisonError::into_inner);
-        let gained = level.1.elapsed().as_secs_f64() * self.per_second;
-        *level = ((level.0 + gained).min(self.burst), Instant::now());
-        level
+    fn new(burst: usize, per_minute: usize) -> Self {
+        let limiter =
+            RateLimiter::direct(Quota::per_minute(count(per_minute)).allow_burst(count(burst)));
+        Self { limiter, burst, credit: AtomicUsize::new(0) }
     }
 
     pub fn give(&self, tokens: usize) {
-        self.refilled().0 += tokens as f64;
+        let _ =
+            self.credit.fetch_update(Relaxed, Relaxed, |held| Some(self.burst.min(held + tokens)));
     }
 
     pub fn try_take(&self, tokens: usize) -> bool {
-        let mut level = self.refilled();
-        let enough = level.0 >= tokens as f64;
-        if enough {
-            level.0 -= tokens as f64;
-        }
-        enough
+        self.credit.fetch_update(Relaxed, Relaxed, |held| held.checked_sub(tokens)).is_ok()
+            || self.limiter.check_n(count(tokens)).is_ok_and(|decision| decision.is_ok())
     }
 
-    /// Waits until the tokens are paid for.
+    /// Waits for the tokens, or for a whole burst if that is less.
     pub async fn take(&self, tokens: usize) {
-        let debt = {
-            let mut level = self.refilled();
-            level.0 -= tokens as f64;
-            -level.0
-        };
-        if debt > 0.0 {
-            sleep(Duration::from_secs_f64(debt / self.per_second)).await;
+        if !self.try_take(tokens) {
+            let _ = self.limiter.until_n_ready(count(tokens.min(self.burst))).await;
         }
     }
 }

@@ -89,6 +89,12 @@ impl Machine {
         Self { dir: dir.into(), network, holder, services: Mutex::default() }
     }
 
+    /// Replaces our programs with those in `dir`, as a package would. Those that run go on as they are.
+    pub fn install(&self, dir: &Path) {
+        let mut mount = command("mount", ["--bind"]);
+        self.run(mount.arg(dir).arg("/run/bin")).expect("mounting the programs");
+    }
+
     /// A process that is in the machine's network and mounts, as the test sees it.
     pub fn pid(&self) -> u32 {
         self.holder.id()

@@ -27,6 +27,7 @@ use tempfile::TempDir;
 
 use crate::{
     api::{Api, items},
+    command::build_dir,
     wait::until,
 };
 
@@ -78,6 +79,11 @@ impl World {
     }
 
     pub fn with(daemon: Daemon, templates: &[(&str, &str)]) -> Self {
+        Self::running(&build_dir(), daemon, templates)
+    }
+
+    /// With the programs in this directory.
+    pub fn running(programs: &Path, daemon: Daemon, templates: &[(&str, &str)]) -> Self {
         let dir = Scratch::new();
         let outside = outside(dir.path());
         let ca = Authority::create(&dir.path().join("pki"), tomorrow()).expect("a CA");
@@ -85,8 +91,9 @@ impl World {
         controller.save(&dir.path().join("pki"), "controller").expect("saving it");
 
         let (platform, host) = std::thread::scope(|scope| {
-            let host = scope.spawn(|| lab_host(dir.path(), &outside, 1, daemon));
+            let host = scope.spawn(|| lab_host(dir.path(), &outside, 1, daemon, programs));
             let machine = Machine::boot(&dir.path().join("platform"));
+            machine.install(programs);
             plug_in(&outside, &machine, PLATFORM);
             (Platform::new(machine), host.join().expect("the lab host boots"))
         });
@@ -117,7 +124,13 @@ impl World {
     /// Boots another lab host. The platform does not know of it yet.
     pub fn add_host(&mut self) {
         let number = self.hosts.len() as u8 + 1;
-        self.hosts.push(lab_host(self.dir.path(), &self.outside, number, Daemon::Shipped));
+        self.hosts.push(lab_host(
+            self.dir.path(),
+            &self.outside,
+            number,
+            Daemon::Shipped,
+            &build_dir(),
+        ));
     }
 
     /// Boots further lab hosts and adds them through the API.
@@ -213,7 +226,13 @@ pub fn outside(world: &Path) -> Machine {
     outside
 }
 
-fn lab_host(world: &Path, outside: &Machine, number: u8, daemon: Daemon) -> LabHost {
+fn lab_host(
+    world: &Path,
+    outside: &Machine,
+    number: u8,
+    daemon: Daemon,
+    programs: &Path,
+) -> LabHost {
     let (pki, address) = (world.join("pki"), host_address(number));
     let role = Role::Host(format!("host-{number}").parse().expect("a host id"));
     let issued = Authority::open(&pki)
@@ -221,6 +240,7 @@ fn lab_host(world: &Path, outside: &Machine, number: u8, daemon: Daemon) -> LabH
         .and_then(|identity| identity.save(&pki, &role.file_stem()));
     issued.expect("the host's certificate");
     let machine = Machine::boot(&world.join(format!("host-{number}")));
+    machine.install(programs);
     plug_in(outside, &machine, &address);
     let host = LabHost::new(machine, number, daemon, world);
     // So that nothing but the firewall keeps labs and the outside apart.
