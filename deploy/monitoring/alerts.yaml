@@ -87,6 +87,13 @@ groups:
         annotations:
           summary: "The work of {{ $value }} students could not be saved"
           description: "Their labs are kept, stopped. Look for SAVE_FAILED in rootnode env list."
+      - alert: RootNodeLabsBlocked
+        expr: max by (host) (rootnode_host_blocked_labs) > 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.host }} cannot stop, save or remove {{ $value }} labs"
+          description: "Their students wait, and their room is not freed. rootnode hosts gives the cause."
       - alert: RootNodeLabsFailing
         expr: |
           max(rootnode_environments{status="error"}) > 2

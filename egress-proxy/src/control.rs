@@ -21,7 +21,7 @@ use tokio::{net::UnixListener, sync::Mutex, time::MissedTickBehavior};
 use tokio_stream::wrappers::{IntervalStream, UnixListenerStream};
 use tonic::{Request, Response, Status, transport::Server};
 
-use crate::{Proxy, labs::Roster, resolver::Gateways};
+use crate::{labs::Roster, proxy::Proxy, resolver::Gateways};
 
 /// Soon enough for someone who is watching, and long enough to fold a retry loop into one row.
 const FLUSH_EVERY: Duration = Duration::from_millis(250);

@@ -8,6 +8,7 @@ mod control;
 mod labs;
 mod options;
 mod policy;
+mod proxy;
 mod refusals;
 mod relay;
 mod resolver;
@@ -20,26 +21,9 @@ use nix::sys::resource::{Resource, getrlimit};
 use rootnode_service::LiveFile;
 
 use crate::{
-    labs::Labs,
-    options::{Limits, Options},
-    policy::Allowlist,
-    refusals::Refusals,
-    relay::Pipes,
-    resolver::Noise,
-    serve::Listeners,
-    upstream::Upstream,
+    labs::Labs, options::Options, proxy::Proxy, refusals::Refusals, relay::Pipes, resolver::Noise,
+    serve::Listeners, upstream::Upstream,
 };
-
-/// What every connection shares.
-struct Proxy {
-    allowlist: LiveFile<Allowlist>,
-    labs: Labs,
-    limits: Limits,
-    noise: Noise,
-    pipes: Pipes,
-    refusals: Refusals,
-    upstream: Upstream,
-}
 
 fn main() -> ExitCode {
     // It shares the host with its clients. A thread on every core only competes with them.

@@ -9,6 +9,12 @@ use serde::{Deserialize, Serialize};
 #[error("{0}")]
 pub struct InvalidId(&'static str);
 
+impl From<InvalidId> for tonic::Status {
+    fn from(error: InvalidId) -> Self {
+        Self::invalid_argument(error.0)
+    }
+}
+
 macro_rules! checked_id {
     ($(#[$doc:meta])* $name:ident, $valid:expr, $rule:literal) => {
         $(#[$doc])*

@@ -140,9 +140,16 @@ fn trouble(world: &World, prometheus: &Prometheus, lab: &Value) {
     world.write_policy("templates: 3");
     world.platform.sql(
         "UPDATE lab_hosts SET max_labs = 1;
-         INSERT INTO orphans (lab_host_id, lab_id, generation, running) VALUES ('host-1', 'aaaaaaaaaaa', 1, true)",
+         INSERT INTO orphans (lab_host_id, lab_id, generation, running) VALUES ('host-1', 'aaaaaaaaaaa', 1, true);
+         UPDATE orphans SET blocked_since = now(), blocked_reason = 'busy'",
     );
-    prometheus.wait_for_alerts(&["PolicyInvalid", "FleetNearlyFull", "FleetFull", "Orphans"]);
+    prometheus.wait_for_alerts(&[
+        "PolicyInvalid",
+        "FleetNearlyFull",
+        "FleetFull",
+        "Orphans",
+        "LabsBlocked",
+    ]);
     host.kill_agent();
     prometheus.wait_for_alerts(&["ProcessDown", "HostUnusable"]);
     until(

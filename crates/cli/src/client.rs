@@ -6,8 +6,8 @@ use std::{env, io::ErrorKind, sync::Arc, thread::sleep, time::Duration};
 
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, Uri, header};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use rootnode_api::{KEY_HEADER, Problem};
-use serde::{Serialize, de::DeserializeOwned};
+use rootnode_api::KEY_HEADER;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use ureq::{
     Agent, Body,
     tls::{Certificate, RootCerts, TlsConfig},
@@ -30,6 +30,14 @@ pub struct Client {
     url: String,
     headers: HeaderMap,
     agent: Agent,
+}
+
+/// A [`rootnode_api::Problem`] with its code as it came, since a newer server has more of them.
+#[derive(Deserialize)]
+struct Refusal {
+    code: String,
+    detail: String,
+    environment_id: Option<String>,
 }
 
 /// Any text as one path segment.
@@ -135,9 +143,9 @@ impl Client {
         if status.is_success() {
             return Ok(response);
         }
-        let problem = self.read(response).map_err(|_| self.foreign(&status.to_string()))?;
-        let exit = Exit::of_problem(&problem);
-        let Problem { code, detail, environment_id, .. } = problem;
+        let Refusal { code, detail, environment_id } =
+            self.read(response).map_err(|_| self.foreign(&status.to_string()))?;
+        let exit = Exit::of_problem(status.as_u16(), code.parse()?);
         let detail = match exit {
             Exit::WrongKey if status == 401 => {
                 format!("{} does not accept ROOTNODE_KEY.", self.url)

@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::Method;
 use rootnode_api::{
     CreateEnvironment, DestroyOptions, Environment, ErrorCode, Event, EventsQuery, Extension,
-    LabHealth, ListQuery, LogsQuery, Pending, ResetOptions, Status, Text, revealed,
+    LabHealth, ListQuery, LogsQuery, ResetOptions, Status, Text, revealed,
 };
 use serde_json::{Value, json};
 
@@ -144,6 +144,13 @@ pub struct Start {
     idempotency_key: Option<String>,
 }
 
+/// What [`rootnode_api::Pending`] adds to an environment.
+#[derive(serde::Deserialize)]
+struct Unfinished {
+    code: Option<ErrorCode>,
+    detail: Option<String>,
+}
+
 const LIST: &[Column<Environment>] = &[
     ("STUDENT", |e| e.student_id.clone()),
     ("STATUS", |e| e.status.to_string()),
@@ -225,7 +232,7 @@ impl Command {
         let post = |target: &Target, action: &str| {
             locate(client, &target.id).map(|path| client.call(Method::POST, &(path + action)))
         };
-        let answer: Fetched<Pending> = match self {
+        let answer: Fetched<Unfinished> = match self {
             Self::List(filter) => return list(context, &filter),
             Self::Show { target, view } => {
                 let fetch = || client.get::<Environment>(&locate(client, &target.id)?);
@@ -269,7 +276,9 @@ impl Command {
             }
             Self::RotateLink(target) => post(&target, "/rotate-token")?.json()?,
         };
-        screen.show(&answer, |answer| screen::sheet(SHEET, &answer.environment))?;
+        let sheet =
+            if screen.json { String::new() } else { screen::sheet(SHEET, &answer.read_as()?) };
+        screen.show(&answer, |_| sheet)?;
         if answer.code == Some(ErrorCode::TeardownPending) {
             return Err(Exit::StillGoing.because(text(&answer.detail)));
         }

@@ -1,6 +1,6 @@
 //! The exit codes, and which error gives which. Scripts depend on the numbers.
 
-use rootnode_api::{ErrorCode, Problem};
+use rootnode_api::ErrorCode;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Exit {
@@ -33,8 +33,8 @@ impl Exit {
     }
 
     /// For one of the API's problem documents.
-    pub fn of_problem(problem: &Problem) -> Self {
-        match (problem.status, problem.code) {
+    pub fn of_problem(status: u16, code: ErrorCode) -> Self {
+        match (status, code) {
             (_, ErrorCode::FleetFull) => Self::NoRoom,
             (_, ErrorCode::StartPending) => Self::StillGoing,
             (

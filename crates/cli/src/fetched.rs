@@ -11,6 +11,12 @@ pub struct Fetched<T> {
     raw: Box<RawValue>,
 }
 
+impl<T> Fetched<T> {
+    pub fn read_as<U: de::DeserializeOwned>(&self) -> serde_json::Result<U> {
+        serde_json::from_str(self.raw.get())
+    }
+}
+
 impl<T> Deref for Fetched<T> {
     type Target = T;
 

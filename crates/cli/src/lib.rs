@@ -15,6 +15,7 @@ mod fleet;
 mod hosts;
 mod keys;
 mod pools;
+mod printable;
 mod private_file;
 mod roster;
 mod screen;

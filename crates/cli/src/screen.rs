@@ -13,7 +13,12 @@ use comfy_table::{Table, presets};
 use console::Term;
 use serde::Serialize;
 
-use crate::{exit::Exit, fetched::Fetched, terminal};
+use crate::{
+    exit::Exit,
+    fetched::Fetched,
+    printable::{printable, steers},
+    terminal,
+};
 
 /// Lively to the eye, and no load for the server.
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
@@ -105,16 +110,6 @@ impl Screen {
     ) -> anyhow::Result<()> {
         self.view(view, fetch, |list| table(columns, list.iter().map(|item| &**item)))
     }
-}
-
-/// A terminal acts on it, or it reorders the text around it.
-fn steers(character: char) -> bool {
-    let reorders = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    reorders || (character.is_control() && !matches!(character, '\n' | '\t'))
-}
-
-pub fn printable(text: &str) -> String {
-    text.replace(steers, "")
 }
 
 /// JSON lets DEL and the C1 controls stand as they are. They can only be inside a string.

@@ -8,7 +8,7 @@ use std::{
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::{exit::Exit, screen::printable};
+use crate::{exit::Exit, printable::printable};
 
 /// How often a spinner turns.
 const TICK: Duration = Duration::from_millis(120);

@@ -7,7 +7,7 @@ use sqlx::{
     ConnectOptions, PgConnection, PgPool,
     postgres::{PgListener, PgPoolOptions},
 };
-use tokio::sync::broadcast;
+use tokio::{sync::broadcast, time::timeout};
 
 use crate::{
     connection,
@@ -28,11 +28,13 @@ pub struct Database {
     listeners: Arc<Listeners>,
 }
 
-pub async fn with_deadline<T, E: From<sqlx::Error>>(
+pub fn with_deadline<T, E: From<sqlx::Error>>(
     operation: impl Future<Output = Result<T, E>>,
-) -> Result<T, E> {
+) -> impl Future<Output = Result<T, E>> {
+    // A transaction's future is large, and unboxed every caller would copy it onto its stack.
+    let operation = Box::pin(operation);
     let late = || sqlx::Error::Io(std::io::ErrorKind::TimedOut.into()).into();
-    tokio::time::timeout(OPERATION_DEADLINE, operation).await.unwrap_or_else(|_| Err(late()))
+    async move { timeout(OPERATION_DEADLINE, operation).await.unwrap_or_else(|_| Err(late())) }
 }
 
 impl Database {
@@ -82,7 +84,7 @@ impl Database {
         with_deadline(listener.listen(CHANNEL)).await?;
         self.wake(Notification::All);
         loop {
-            match tokio::time::timeout(QUIET, listener.try_recv()).await {
+            match timeout(QUIET, listener.try_recv()).await {
                 Ok(received) => {
                     let Some(received) = received? else { return Ok(()) };
                     self.wake(

@@ -7,7 +7,6 @@ mod roster;
 
 use std::{
     collections::HashMap,
-    net::Ipv4Addr,
     num::NonZeroU32,
     sync::{
         Arc,
@@ -25,7 +24,7 @@ use tokio_util::{
     task::{TaskTracker, task_tracker::TaskTrackerToken},
 };
 
-pub use self::roster::Roster;
+pub use self::roster::{Pair, Roster};
 use crate::policy::Rules;
 
 /// Connections past its cap that a lab may hold only to be told so.
@@ -41,13 +40,6 @@ const LOOKUP_BURST: NonZeroU32 = NonZeroU32::new(250).unwrap();
 const RESERVED_FILES: usize = 256;
 /// Open files set aside for each lab: its resolver socket, its lookups and its spare connections.
 const FILES_PER_LAB: usize = 1 + LOOKUPS_AT_ONCE + SPARE_CONNECTIONS;
-
-/// The two ends of a lab's connection, which is the only pair that its firewall chain accepts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Pair {
-    pub address: Ipv4Addr,
-    pub gateway: Ipv4Addr,
-}
 
 pub struct Lab {
     pub id: LabId,

@@ -13,8 +13,14 @@ use rootnode_proto::{
     egress::{EgressLab, SetLabsRequest},
 };
 
-use super::Pair;
 use crate::policy::Rules;
+
+/// The two ends of a lab's connection, which is the only pair that its firewall chain accepts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Pair {
+    pub address: Ipv4Addr,
+    pub gateway: Ipv4Addr,
+}
 
 pub struct Roster {
     pub(super) labs: HashMap<Pair, (LabId, Rules)>,

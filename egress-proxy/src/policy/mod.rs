@@ -13,7 +13,6 @@ use std::net::SocketAddrV4;
 
 use rootnode_proto::allow::Name;
 
-use self::allowlist::Action;
 pub use self::{
     address::Surroundings,
     allowlist::Allowlist,
@@ -21,9 +20,7 @@ pub use self::{
     rules::Rules,
     target::{HTTP_PORT, Host, TLS_PORT, Target},
 };
-
-/// The ports of an entry that names none.
-const WEB_PORTS: [u16; 2] = [HTTP_PORT, TLS_PORT];
+use self::{allowlist::Action, target::WEB_PORTS};
 
 /// One lab's rules: the file first, so that a template cannot undo what the file denies.
 #[derive(Clone, Copy)]

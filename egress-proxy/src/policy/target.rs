@@ -5,10 +5,12 @@ use std::{fmt, net::Ipv4Addr};
 
 use rootnode_proto::allow::{Name, split_port};
 
-use super::{Reason, Refusal, WEB_PORTS};
+use super::{Reason, Refusal};
 
 pub const HTTP_PORT: u16 = 80;
 pub const TLS_PORT: u16 = 443;
+/// The ports of an entry that names none.
+pub const WEB_PORTS: [u16; 2] = [HTTP_PORT, TLS_PORT];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Host {

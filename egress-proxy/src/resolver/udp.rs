@@ -19,8 +19,8 @@ use socket2::{Domain, Socket, Type};
 use tokio::net::UdpSocket;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{MAX_QUERY_BYTES, respond};
-use crate::{Proxy, labs::Pair};
+use super::query::{MAX_QUERY_BYTES, respond};
+use crate::{labs::Pair, proxy::Proxy};
 
 /// Far more than a cluster asks, and about one percent of a core.
 const QUERIES_A_SECOND: NonZeroU32 = NonZeroU32::new(2000).unwrap();

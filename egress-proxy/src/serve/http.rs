@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use tokio::net::TcpStream;
 
 use super::{
-    Service, Session,
     forward::{Body, Failure, Forwarder, MAX_BUFFER_BYTES},
+    session::{Service, Session},
     tunnel,
 };
 use crate::policy::{HTTP_PORT, Reason, Refusal, Target};

@@ -21,11 +21,11 @@ use tokio::{
     task::JoinSet,
 };
 
-use self::session::Session;
+use self::session::{Service, Session};
 use crate::{
-    Proxy,
     labs::{Admission, Pair},
     policy::{Reason, Refusal},
+    proxy::Proxy,
     resolver,
 };
 
@@ -33,14 +33,6 @@ use crate::{
 const BACKLOG: u32 = 4096;
 /// A failed `accept` means a shortage of files or memory, which retrying at once does not cure.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Service {
-    Proxy,
-    Http,
-    Tls,
-    Dns,
-}
 
 const SERVICES: [(Service, Port); ports::TCP.len()] = [
     (Service::Proxy, ports::PROXY),

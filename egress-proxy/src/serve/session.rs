@@ -5,9 +5,9 @@ use std::sync::Arc;
 use tokio::{net::TcpStream, time::timeout};
 
 use crate::{
-    Proxy,
     labs::{Lab, Seat},
     policy::{Policy, Reason, Refusal, Target},
+    proxy::Proxy,
     relay::Activity,
     upstream::Route,
 };
@@ -59,4 +59,13 @@ impl Session {
     pub async fn open_tunnel(&self, target: &Target) -> Result<TcpStream, Refusal> {
         self.reach(target, |route| async move { route.tunnel(target).await }).await
     }
+}
+
+/// What the port that a connection came to speaks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Service {
+    Proxy,
+    Http,
+    Tls,
+    Dns,
 }

@@ -1,58 +1,21 @@
 //! Docker: whether it answers, how it is set up, and whether it has the images.
 
-use std::{fs, path::PathBuf};
-
 use bollard::models::SystemInfo;
 use futures::future::try_join_all;
 use rootnode_doctor::{Check, quote};
 use rootnode_proto::labhost::DoctorRequest;
-use tokio::net::UnixStream;
 
-use super::{AS_ROOT, disk, in_time, kernel, nested, privileged, shares};
+use super::{
+    disk,
+    dockerd::Dockerd,
+    kernel,
+    look::{AS_ROOT, with_deadline},
+    nested, privileged, shares,
+};
 use crate::{
     docker::{Docker, Engine},
     settings::Settings,
 };
-
-/// What Docker's API does not tell, read from its process.
-#[derive(Default)]
-pub struct Dockerd {
-    /// Its directory in /proc, where that could be found.
-    pub process: Option<PathBuf>,
-    /// The `docker` command, aimed at this daemon.
-    pub cli: String,
-}
-
-impl Dockerd {
-    async fn find(docker_host: &str) -> Self {
-        let stream = in_time(UnixStream::connect(docker_host.trim_start_matches("unix://"))).await;
-        let peer = stream.ok().and_then(|stream| stream.peer_cred().ok()?.pid());
-        // Under socket activation the peer is systemd, and dockerd's own pid file names it.
-        let activated = || fs::read_to_string("/run/docker.pid").ok()?.trim().parse().ok();
-        let pid = if peer == Some(1) { activated() } else { peer };
-        let process = pid.map(|pid| PathBuf::from(format!("/proc/{pid}")));
-        let is_dockerd =
-            |dir: &PathBuf| fs::read(dir.join("comm")).is_ok_and(|name| name == b"dockerd\n");
-        let cli = format!("docker -H {}", quote(docker_host));
-        Self { process: process.filter(is_dockerd), cli }
-    }
-
-    fn config_file(&self) -> Option<String> {
-        let line = fs::read_to_string(self.process.as_ref()?.join("cmdline")).ok()?;
-        let (_, rest) = line.split_once("\0--config-file")?;
-        Some(rest.get(1..)?.split('\0').next()?.into())
-    }
-
-    /// Lines that change this daemon's configuration file with these arguments for jq.
-    pub fn edit_config(&self, jq: &str) -> String {
-        let file = self.config_file().unwrap_or_else(|| "/etc/docker/daemon.json".into());
-        format!(
-            "f={}; [ -s \"$f\" ] || echo '{{}}' >\"$f\"\n\
-             jq {jq} \"$f\" >\"$f.new\" && mv \"$f.new\" \"$f\"",
-            quote(file)
-        )
-    }
-}
 
 pub async fn checks(
     settings: &Settings,
@@ -60,7 +23,7 @@ pub async fn checks(
     needs: &DoctorRequest,
     planned: u32,
 ) -> Vec<Check> {
-    let info = match in_time(docker.info()).await {
+    let info = match with_deadline(docker.info()).await {
         Ok(info) => info,
         Err(error) => {
             let detail = error.to_string();
@@ -104,7 +67,7 @@ async fn images(docker: &Docker, dockerd: &Dockerd, wanted: &[String]) -> Option
         Err(crate::docker::Error::Refused { .. }) => Ok(false),
         answer => answer,
     };
-    let present = in_time(try_join_all(wanted.iter().map(|image| has(image)))).await.ok()?;
+    let present = with_deadline(try_join_all(wanted.iter().map(|image| has(image)))).await.ok()?;
     let missing = wanted.iter().zip(present).filter(|(_, present)| !present);
     let pulls: Vec<_> =
         missing.map(|(image, _)| format!("{} pull -- {}", dockerd.cli, quote(image))).collect();

@@ -4,7 +4,7 @@ use std::fs;
 
 use rootnode_doctor::Check;
 
-use super::daemon::Dockerd;
+use super::dockerd::Dockerd;
 use crate::{
     docker::Engine,
     storage::{Disk, MB},

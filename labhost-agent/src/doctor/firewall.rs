@@ -5,7 +5,10 @@ use std::{collections::BTreeSet, fs, path::Path};
 use rootnode_doctor::{Check, quote};
 use rootnode_proto::LabId;
 
-use super::{AS_ROOT, RESTART_AGENT, chains::Table, in_time};
+use super::{
+    chains::Table,
+    look::{AS_ROOT, RESTART_AGENT, with_deadline},
+};
 use crate::{
     docker::Docker,
     firewall::{TABLE, fixed_chains, nft::Listing},
@@ -16,7 +19,7 @@ use crate::{
 pub async fn checks(docker: &Docker, pool: Pool) -> Vec<Check> {
     // A lab that comes or goes meanwhile rightly has no chain, so it must run before and after.
     let before = running(docker).await;
-    let listing = match in_time(Listing::read()).await {
+    let listing = match with_deadline(Listing::read()).await {
         Ok(listing) => listing,
         Err(error) => {
             let detail = format!("{error:#}");
@@ -31,13 +34,13 @@ pub async fn checks(docker: &Docker, pool: Pool) -> Vec<Check> {
     let after = if before.is_empty() { BTreeSet::new() } else { running(docker).await };
     let mut checks = vec![Check::pass("nft", "it runs, and may read the firewall")];
     checks.push(own_table(listing.text(), &(&before & &after), pool));
-    checks.extend(in_time(obstacles()).await.ok().map(other_firewalls));
+    checks.extend(with_deadline(obstacles()).await.ok().map(other_firewalls));
     checks.extend(flush_on_reload());
     checks
 }
 
 async fn running(docker: &Docker) -> BTreeSet<LabId> {
-    let labs = in_time(docker.inventory()).await.unwrap_or_default();
+    let labs = with_deadline(docker.inventory()).await.unwrap_or_default();
     labs.into_iter().filter(|(_, lab)| lab.running).map(|(id, _)| id).collect()
 }
 

@@ -7,26 +7,22 @@ pub mod canary;
 mod chains;
 mod daemon;
 mod disk;
+mod dockerd;
 mod firewall;
 mod kernel;
+mod look;
 mod nested;
 mod network;
 mod privileged;
 mod shares;
 mod state;
 
-use std::{process::ExitCode, time::Duration};
+use std::process::ExitCode;
 
-use anyhow::Context;
 use rootnode_doctor::{Check, Options, certificate};
 use rootnode_proto::labhost::DoctorRequest;
 
 use crate::{docker::Docker, settings::Settings};
-
-/// For each look at something that may hang. Two in a row fit the platform's 15 s for a call.
-const DEADLINE: Duration = Duration::from_secs(6);
-const RESTART_AGENT: &str = "systemctl restart labhost-agent";
-const AS_ROOT: &str = "sudo --preserve-env labhost-agent doctor";
 
 #[derive(clap::Args)]
 pub struct Command {
@@ -75,12 +71,4 @@ pub async fn examine(settings: &Settings, needs: &DoctorRequest) -> Vec<Check> {
     checks.push(kernel::modules(needs.nested || needs.privileged));
     checks.extend(kernel::limits(planned));
     checks
-}
-
-async fn in_time<T, E>(look: impl Future<Output = Result<T, E>>) -> anyhow::Result<T>
-where
-    anyhow::Error: From<E>,
-{
-    let late = || format!("no answer within {}", humantime::format_duration(DEADLINE));
-    Ok(tokio::time::timeout(DEADLINE, look).await.ok().with_context(late)??)
 }

@@ -5,7 +5,7 @@ use std::fs;
 use bollard::models::{SystemInfo, SystemInfoCgroupDriverEnum, SystemInfoCgroupVersionEnum};
 use rootnode_doctor::Check;
 
-use super::daemon::Dockerd;
+use super::dockerd::Dockerd;
 use crate::docker::{APPARMOR_PROFILE, Engine};
 
 pub fn checks(info: &SystemInfo, engine: &Engine, dockerd: &Dockerd, needed: bool) -> Vec<Check> {

@@ -8,7 +8,10 @@ use rootnode_proto::LabId;
 use tonic::{Code, transport::Endpoint};
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
-use super::{AS_ROOT, in_time, kernel};
+use super::{
+    kernel,
+    look::{AS_ROOT, with_deadline},
+};
 use crate::subnet::{Pool, overlap};
 
 pub fn forwarding() -> Option<Check> {
@@ -77,7 +80,7 @@ pub async fn proxy(socket: &Path) -> Check {
             _ => anyhow::Ok(()),
         }
     };
-    match in_time(ask).await.map_err(|error| error.root_cause().to_string()) {
+    match with_deadline(ask).await.map_err(|error| error.root_cause().to_string()) {
         Ok(()) => Check::pass(ID, "egress-proxy answers on its control socket"),
         Err(cause) if cause.contains("Permission denied") => {
             Check::fail(ID, "this user may not open the control socket", AS_ROOT)

@@ -6,7 +6,7 @@ use bollard::models::SystemInfo;
 use caps::Capability;
 use rootnode_doctor::Check;
 
-use super::daemon::Dockerd;
+use super::dockerd::Dockerd;
 
 const ID: &str = "privileged";
 /// From this release on, Docker asks only for the capabilities that it has itself.

@@ -5,7 +5,7 @@ use std::{fs, os::unix::fs::MetadataExt, path::PathBuf};
 use nix::sys::stat::{major, minor};
 use rootnode_doctor::{Check, quote};
 
-use super::{RESTART_AGENT, in_time};
+use super::look::{RESTART_AGENT, with_deadline};
 use crate::{bandwidth::TO_LABS, docker::Engine, program::TC};
 
 /// The scheduler files of the disks under a block device, through partitions and volume managers.
@@ -42,7 +42,7 @@ pub async fn network(uplink_mbit: u32) -> Option<Check> {
     if uplink_mbit == 0 {
         return None;
     }
-    let queues = in_time(TC.run(&["qdisc", "show", "dev", TO_LABS], &[])).await;
+    let queues = with_deadline(TC.run(&["qdisc", "show", "dev", TO_LABS], &[])).await;
     Some(if queues.is_ok_and(|queues| queues.contains("qdisc cake")) {
         Check::pass(ID, format!("CAKE shares {uplink_mbit} Mbit/s equally between labs"))
     } else {

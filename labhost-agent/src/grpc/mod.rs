@@ -13,7 +13,6 @@ use std::{sync::Arc, time::Duration};
 pub use listener::Listener;
 use rootnode_certs::Role;
 use rootnode_proto::{
-    LabId,
     labhost::{
         certificate_server::{self, CertificateServer},
         lab_host_server::{LabHostServer, SERVICE_NAME},
@@ -70,10 +69,6 @@ pub async fn serve(listener: Listener, service: Service) -> anyhow::Result<()> {
         .serve_with_incoming(listener.connections())
         .await?;
     Ok(())
-}
-
-fn lab_id(text: &str) -> Result<LabId, Status> {
-    text.parse::<LabId>().map_err(|error| Status::invalid_argument(error.to_string()))
 }
 
 type Check = fn(Request<()>) -> Result<Request<()>, Status>;

@@ -52,7 +52,7 @@ impl Service {
     }
 
     fn record(&self, id: &str) -> Result<Record, Status> {
-        let id = super::lab_id(id)?;
+        let id = id.parse()?;
         self.recovered()?.labs.record(&id).ok_or_else(|| Status::not_found("no such lab"))
     }
 }

@@ -47,7 +47,7 @@ impl Tunnel for Service {
         let mut messages = request.into_inner();
         let first = timeout(OPEN_DEADLINE, messages.message()).await.unwrap_or(Ok(None))?;
         let first = first.unwrap_or_default();
-        let id = super::lab_id(&first.lab_id)?;
+        let id = first.lab_id.parse()?;
 
         let labs = self.0.clone();
         let not_running = || Status::failed_precondition("the lab is not running on this host");

@@ -19,7 +19,7 @@ use crate::{
 
 pub async fn stage(staging: &Staging, mut messages: Streaming<StageRequest>) -> Result<(), Status> {
     let first = messages.message().await?.unwrap_or_default();
-    let id = super::lab_id(&first.lab_id)?;
+    let id = first.lab_id.parse()?;
     // A cancelled call can look like one that ended, so the length is what says that it is whole.
     let mut missing = Some(first.total_bytes);
     let chunks =

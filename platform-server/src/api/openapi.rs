@@ -4,7 +4,7 @@ use rootnode_api::{KEY_HEADER, Problem};
 use utoipa::{
     Modify, OpenApi as _,
     openapi::{
-        Content, OpenApi, Ref, ResponseBuilder,
+        Content, OpenApi, Ref, RefOr, ResponseBuilder, Schema,
         security::{ApiKey, ApiKeyValue, SecurityRequirement, SecurityScheme},
     },
 };
@@ -51,10 +51,21 @@ pub fn complete(routes: OpenApi) -> OpenApi {
             let Some(operation) = operation else { continue };
             let role = access::needed(method, route).to_string();
             operation.security = Some(vec![SecurityRequirement::new("key", [role])]);
+            if let Some(RefOr::T(body)) = &mut operation.request_body {
+                body.content.values_mut().for_each(drop_null);
+            }
             for class in ["4XX", "5XX"] {
                 operation.responses.responses.insert(class.into(), problem.clone().into());
             }
         }
     }
     document
+}
+
+/// utoipa describes a body that may be left out as one that may be null too. A client that is
+/// generated from that cannot leave it out.
+fn drop_null(body: &mut Content) {
+    if let Some(RefOr::T(Schema::OneOf(either))) = &body.schema {
+        body.schema = either.items.iter().find(|item| matches!(item, RefOr::Ref(_))).cloned();
+    }
 }

@@ -3,10 +3,11 @@
 use axum::{
     Json,
     extract::{Path, State, rejection::PathRejection},
-    http::{StatusCode, header},
+    http::{HeaderMap, StatusCode, header},
     response::IntoResponse,
 };
 use rootnode_api::{KeptWork, Problem, Text};
+use utoipa::ToSchema;
 
 use super::{
     app::{Answer, Shared},
@@ -14,6 +15,12 @@ use super::{
 };
 
 type Named<T> = Result<Path<T>, PathRejection>;
+
+const OCTET_STREAM: &str = "application/octet-stream";
+
+#[derive(ToSchema)]
+#[schema(value_type = String, format = Binary)]
+struct Archive(Vec<u8>);
 
 fn no_archive() -> Problem {
     let detail = "This student has no archive of this template. GET /students/{student_id}/work lists theirs.";
@@ -33,12 +40,21 @@ pub async fn list(State(app): Shared, path: Named<Text>) -> Answer<Json<Vec<Kept
 /// Download an archive
 #[utoipa::path(get, path = "/students/{student_id}/work/{template}", tag = "work", operation_id = "download_work",
     params(("student_id" = String, Path), ("template" = String, Path)),
-    responses((status = 200, description = "A tar, with paths from the lab's root", content_type = "application/x-tar")),
+    responses((status = 200, description = "A tar, with paths from the lab's root",
+        content((inline(Archive) = "application/x-tar"), (inline(Archive) = "application/octet-stream")),
+    )),
 )]
-pub async fn download(State(app): Shared, path: Named<(Text, Text)>) -> Answer {
+pub async fn download(State(app): Shared, headers: HeaderMap, path: Named<(Text, Text)>) -> Answer {
     let Path((student, template)) = path.map_err(|_| no_archive())?;
-    let archive = app.store.archive(&student.0, &template.0).await?.ok_or_else(no_archive)?;
-    Ok(([(header::CONTENT_TYPE, "application/x-tar")], archive).into_response())
+    let archive =
+        app.store.archive(&student.0, &template.0).await?.map(Archive).ok_or_else(no_archive)?;
+    // Client generators know only this type for a file.
+    let asked = headers.get(header::ACCEPT).is_some_and(|accept| accept == OCTET_STREAM);
+    Ok((
+        [(header::CONTENT_TYPE, if asked { OCTET_STREAM } else { "application/x-tar" })],
+        archive.0,
+    )
+        .into_response())
 }
 
 /// Delete an archive

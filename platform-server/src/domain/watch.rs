@@ -14,6 +14,9 @@ pub const OUTAGE: Duration = Duration::from_secs(5);
 pub struct Watch {
     pub now: Time,
     pub host_up_at: Option<Time>,
+    /// A running server has compared the host's listing with this very database. The times alone may
+    /// have come back with a restore.
+    pub compared: bool,
     /// `None` where no gateway is in use.
     pub gateway_up_at: Option<Time>,
     /// When both were last up.
@@ -34,7 +37,7 @@ impl Watch {
     }
 
     pub fn host_is_up(&self) -> bool {
-        self.host_up_at.is_some_and(|at| self.is_recent(at))
+        self.compared && self.host_up_at.is_some_and(|at| self.is_recent(at))
     }
 
     pub fn gateway_down_since(&self) -> Option<Time> {
@@ -71,8 +74,13 @@ mod tests {
     #[test]
     fn outages_of_the_host_and_the_gateway_that_overlap_are_credited_once_and_whole() {
         let start = Some(at(0));
-        let mut watch =
-            Watch { now: at(0), host_up_at: start, gateway_up_at: start, watched_at: start };
+        let mut watch = Watch {
+            now: at(0),
+            compared: true,
+            host_up_at: start,
+            gateway_up_at: start,
+            watched_at: start,
+        };
         let mut credited = Vec::new();
         for second in 1..100 {
             watch.now = at(second);

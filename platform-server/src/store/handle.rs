@@ -1,6 +1,7 @@
 //! The server's database.
 
 use anyhow::Context;
+use futures::TryFutureExt;
 use rootnode_gateway::GatewayUrl;
 use rootnode_platform::Database;
 use secrecy::SecretString;
@@ -17,13 +18,15 @@ pub struct Store {
     pub(super) gateway: Option<GatewayUrl>,
 }
 
-pub async fn with_deadline<T>(operation: impl Future<Output = Result<T>>) -> Result<T> {
-    rootnode_platform::with_deadline(operation).await
+pub fn with_deadline<T>(
+    operation: impl Future<Output = Result<T>>,
+) -> impl Future<Output = Result<T>> {
+    rootnode_platform::with_deadline(operation)
 }
 
 /// [`with_deadline`] for an operation that is one statement.
-pub async fn one<T>(statement: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
-    Ok(rootnode_platform::with_deadline(statement).await?)
+pub fn one<T>(statement: impl Future<Output = sqlx::Result<T>>) -> impl Future<Output = Result<T>> {
+    rootnode_platform::with_deadline(statement).err_into()
 }
 
 impl Store {

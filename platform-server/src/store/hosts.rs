@@ -84,6 +84,7 @@ async fn watches(
 ) -> Result<HashMap<String, Watch>> {
     let query = sqlx::query!(
         r#"SELECT lab_host_id, up_at, watched_at, now() AS "now!",
+                  NOT pg_try_advisory_xact_lock_shared(compared_lock(lab_host_id)) AS "compared!",
                   (SELECT up_at FROM gateway_status WHERE $2) AS gateway_up_at
            FROM host_status WHERE $1::text IS NULL OR lab_host_id = $1"#,
         only,
@@ -91,7 +92,10 @@ async fn watches(
     );
     let query = query.map(|row| {
         let (now, watched_at, gateway_up_at) = (row.now, row.watched_at, row.gateway_up_at);
-        (row.lab_host_id, Watch { now, host_up_at: row.up_at, gateway_up_at, watched_at })
+        (
+            row.lab_host_id,
+            Watch { now, host_up_at: row.up_at, compared: row.compared, gateway_up_at, watched_at },
+        )
     });
     Ok(query.fetch_all(executor).await?.into_iter().collect())
 }

@@ -49,7 +49,7 @@ impl HostLoop {
         // A host that is down is cheap to try, and fails alike each time. One that answers is not.
         let (error, answered) = match AgentChannel::open(&self.address).await {
             Ok(channel) => {
-                let Err(error) = self.converse(channel).await;
+                let Err(error) = Box::pin(self.converse(channel)).await;
                 (error, true)
             }
             Err(error) => (error, false),

@@ -3,36 +3,28 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod addresses;
 mod client;
 mod name_server;
 mod namespace;
 mod origin;
 mod proxy;
 mod squid;
-
-use std::{net::Ipv4Addr, time::Duration};
+mod wait;
 
 pub use self::{
+    addresses::{LAN, OWN, POOL, PUBLIC},
     client::{Lab, hello},
     name_server::NameServer,
     namespace::{ip, seal},
     origin::Origin,
     proxy::Proxy,
     squid::Squid,
+    wait::{soon, until},
 };
-
-pub const PUBLIC: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 10);
-pub const LAN: Ipv4Addr = Ipv4Addr::new(192, 168, 5, 10);
-/// The lab host's own address, in a range that counts as public.
-pub const OWN: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 1);
-pub const POOL: &str = "10.200.0.0/16";
 
 pub const ANN: Lab = Lab::number(1);
 pub const BOB: Lab = Lab::number(2);
-
-/// Reached only by a test that is failing.
-const PATIENCE: Duration = Duration::from_secs(30);
-const POLL: Duration = Duration::from_millis(10);
 
 pub struct World {
     pub proxy: Proxy,
@@ -49,17 +41,4 @@ impl World {
         proxy.set_labs([ANN.listed(&[]), BOB.listed(&[])]).await.unwrap();
         Self { proxy, dns, origin }
     }
-}
-
-pub async fn soon<T>(what: &str, future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, future).await.unwrap_or_else(|_| panic!("waiting for {what}"))
-}
-
-pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
-    let polling = async {
-        while !holds().await {
-            tokio::time::sleep(POLL).await;
-        }
-    };
-    soon(what, polling).await;
 }

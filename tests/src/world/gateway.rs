@@ -14,7 +14,12 @@ use tungstenite::{
     Message, WebSocket, client::IntoClientRequest, http::HeaderName, protocol::WebSocketConfig,
 };
 
-use super::{Network, SENTINEL, World, platform::POSTGRES_PORT, tomorrow};
+use super::{
+    Network, World,
+    addresses::{GATEWAY_PORT, GATEWAY_URL, SENTINEL},
+    platform::POSTGRES_PORT,
+    tomorrow,
+};
 use crate::{
     api::{Api, Reply, text},
     command::command,
@@ -22,8 +27,6 @@ use crate::{
     wait::{PATIENCE, uninterrupted, until_ok},
 };
 
-pub const GATEWAY_URL: &str = "http://lab.localhost:7081";
-pub const GATEWAY_PORT: u16 = 7081;
 const PASSWORD: &str = "the-gateway-role-password";
 
 pub type Socket = WebSocket<Uninterrupted>;

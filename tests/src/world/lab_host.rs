@@ -12,7 +12,10 @@ use std::{
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use super::{Machine, Network, SENTINEL};
+use super::{
+    Machine, Network,
+    addresses::{LAN, SENTINEL, host_address},
+};
 use crate::{
     api::text,
     command::{as_user, command, run},
@@ -67,7 +70,7 @@ impl LabHost {
         let host = Self {
             machine,
             id: format!("host-{number}"),
-            address: super::host_address(number),
+            address: host_address(number),
             pool: format!("10.{}", 212 + u32::from(number)),
             daemon,
             cgroup: format!("{name}-{number}"),
@@ -124,7 +127,7 @@ impl LabHost {
         config["data-root"] = json!(self.file("docker"));
         config["cgroup-parent"] = json!(format!("/{}", self.cgroup));
         config["exec-opts"] = json!(["native.cgroupdriver=cgroupfs"]);
-        config["insecure-registries"] = json!([format!("{}/32", super::LAN)]);
+        config["insecure-registries"] = json!([format!("{}/32", LAN)]);
         fs::write(self.file("daemon.json"), config.to_string()).expect("writing daemon.json");
         let mut dockerd = command("dockerd", ["-H", &self.docker_host(), "--config-file"]);
         self.machine.start("dockerd", dockerd.arg(self.file("daemon.json")));
@@ -231,9 +234,22 @@ impl LabHost {
     }
 }
 
+/// Cgroups are the one thing that outlives a machine's namespaces.
+pub fn remove_cgroup(name: &str) {
+    fn remove(dir: &Path) {
+        for child in fs::read_dir(dir).into_iter().flatten().flatten() {
+            remove(&child.path());
+        }
+        let _ = fs::remove_dir(dir);
+    }
+    let root = Path::new("/sys/fs/cgroup");
+    let hierarchies = fs::read_dir(root).into_iter().flatten().flatten().map(|entry| entry.path());
+    hierarchies.chain([root.into()]).for_each(|hierarchy| remove(&hierarchy.join(name)));
+}
+
 impl Drop for LabHost {
     fn drop(&mut self) {
         self.machine.halt();
-        super::remove_cgroup(&self.cgroup);
+        remove_cgroup(&self.cgroup);
     }
 }

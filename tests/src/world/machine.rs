@@ -74,7 +74,7 @@ impl Machine {
         let mut holder = command("unshare", namespaces)
             .args(["bash", "-c", BOOT, "init"])
             .arg(build_dir())
-            .arg(super::LAN)
+            .arg(super::addresses::LAN)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()

@@ -3,6 +3,7 @@
 //! `outside` holds the LAN's bridge, and plays the trusted LAN, the resolver and the internet.
 //! Unless a test says otherwise, the platform drops every connection that a lab host opens to it.
 
+mod addresses;
 mod browser;
 mod gateway;
 mod lab_host;
@@ -16,9 +17,10 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+pub use addresses::{GATEWAY_PORT, GATEWAY_URL, INTERNET, LAN, PLATFORM, SENTINEL, host_address};
 pub use browser::Browser;
-pub use gateway::{GATEWAY_PORT, GATEWAY_URL, Socket, Visitor, converse, lab_hostname};
-pub use lab_host::{Daemon, LabHost, daemon_settings};
+pub use gateway::{Socket, Visitor, converse, lab_hostname};
+pub use lab_host::{Daemon, LabHost, daemon_settings, remove_cgroup};
 pub use machine::{Machine, Network};
 pub use platform::{DATABASE, KEY, Platform};
 use rootnode_certs::{Authority, Role};
@@ -30,17 +32,6 @@ use crate::{
     command::build_dir,
     wait::until,
 };
-
-/// The outside's two addresses.
-pub const LAN: &str = "192.168.77.1";
-pub const INTERNET: &str = "203.0.113.10";
-pub const PLATFORM: &str = "192.168.77.10";
-/// In the environment of every one of our processes.
-pub const SENTINEL: &str = "sentinel-3f9c1a7e";
-
-pub fn host_address(number: u8) -> String {
-    format!("192.168.77.{}", 20 + number)
-}
 
 /// A policy whose default template, `lab`, is the stand-in. Each pair is a further template: its
 /// name, and the keys in which it differs, in YAML's flow style.
@@ -269,19 +260,6 @@ fn plug_in(outside: &Machine, machine: &Machine, address: &str) {
         "ip link set eth0 up; ip address add {address}/24 dev eth0; ip route add default via {LAN}
          ip address add fd00:77::{octet}/64 dev eth0 nodad; echo 0 >/proc/sys/net/ipv4/ip_forward"
     ));
-}
-
-/// Cgroups are the one thing that outlives a machine's namespaces.
-pub fn remove_cgroup(name: &str) {
-    fn remove(dir: &Path) {
-        for child in fs::read_dir(dir).into_iter().flatten().flatten() {
-            remove(&child.path());
-        }
-        let _ = fs::remove_dir(dir);
-    }
-    let root = Path::new("/sys/fs/cgroup");
-    let hierarchies = fs::read_dir(root).into_iter().flatten().flatten().map(|entry| entry.path());
-    hierarchies.chain([root.into()]).for_each(|hierarchy| remove(&hierarchy.join(name)));
 }
 
 /// A world's directory. A failed test prints the end of every log in it.

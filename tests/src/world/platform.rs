@@ -4,7 +4,10 @@ use std::{fs, path::PathBuf, process::Command};
 
 use nix::sys::signal::Signal;
 
-use super::{Machine, SENTINEL};
+use super::{
+    Machine,
+    addresses::{GATEWAY_URL, SENTINEL},
+};
 use crate::{api::Api, command::command, postgres, wait::until_ok};
 
 pub const KEY: &str = "a-key-for-the-sealed-world";
@@ -87,7 +90,7 @@ impl Platform {
         server
             .env("DATABASE_URL", self.database_url())
             .env("ROOTNODE_KEY", KEY)
-            .env("ROOTNODE_GATEWAY_URL", super::GATEWAY_URL)
+            .env("ROOTNODE_GATEWAY_URL", GATEWAY_URL)
             .env("ROOTNODE_CONFIG_DIR", self.config(""))
             .env("SENTINEL", SENTINEL);
         server

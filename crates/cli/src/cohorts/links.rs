@@ -16,8 +16,9 @@ use uuid::Uuid;
 use crate::{
     cells::text,
     exit::Exit,
+    printable::printable,
     private_file,
-    screen::{Screen, printable},
+    screen::Screen,
     spreadsheet::{ID_AS_TEXT, inert, marked},
     terminal::{count, note},
 };

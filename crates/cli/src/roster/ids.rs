@@ -8,8 +8,7 @@ use anyhow::{bail, ensure};
 use super::{
     headings::{self, Rank},
     layout::{Layout, located},
-    rows::Row,
-    shown,
+    rows::{Row, shown},
 };
 use crate::{
     spreadsheet::{is_formula, unmarked},

@@ -5,10 +5,9 @@ use std::collections::HashSet;
 use anyhow::{Context, bail, ensure};
 
 use super::{
-    Options,
     headings::{Rank, folded, rank},
-    rows::{Row, SAMPLE},
-    shown,
+    options::Options,
+    rows::{Row, SAMPLE, shown},
 };
 use crate::terminal::some_of;
 

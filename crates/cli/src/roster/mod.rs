@@ -7,35 +7,21 @@
 mod headings;
 mod ids;
 mod layout;
+mod options;
 mod rows;
 #[cfg(test)]
 mod tests;
 
-use std::{fs::File, io::Read, num::NonZeroU64, path::Path};
+use std::{fs::File, io::Read, path::Path};
 
 use anyhow::ensure;
 
+pub use self::options::Options;
+use self::rows::shown;
 use crate::{exit::Exit, terminal::count};
 
 /// Holds the largest cohort with a wide gradebook row for each student.
 const MAX_BYTES: usize = 16 << 20;
-
-#[derive(clap::Args, Default)]
-#[group(id = "reading")]
-pub struct Options {
-    /// The column with the ids: its heading, or its number from 1.
-    #[arg(long)]
-    pub column: Option<String>,
-    /// The line that holds the header. Students start below it.
-    #[arg(long, value_name = "LINE")]
-    pub header_line: Option<NonZeroU64>,
-    /// The first line is a student.
-    #[arg(long, conflicts_with = "header_line")]
-    pub no_header: bool,
-    /// Take every id as it is written, even one that looks like a note or a spreadsheet's damage.
-    #[arg(long)]
-    pub as_is: bool,
-}
 
 #[derive(Debug)]
 pub struct Roster {
@@ -73,14 +59,4 @@ pub fn parse(bytes: &[u8], options: &Options) -> anyhow::Result<Roster> {
     let (students, first) = (count(ids.len(), "student"), shown(&ids[0]));
     notes.insert(0, format!("Read {students} from {}. The first is {first}.", layout.describe()));
     Ok(Roster { ids, notes })
-}
-
-/// A cell in a message: quoted, and cut short.
-fn shown(cell: &str) -> String {
-    /// Enough to find it in the file.
-    const MAX_CHARS: usize = 60;
-    match cell.char_indices().nth(MAX_CHARS) {
-        Some((end, _)) => format!("{:?}…", &cell[..end]),
-        None => format!("{cell:?}"),
-    }
 }

@@ -96,3 +96,13 @@ fn read(text: &str, delimiter: u8) -> impl Iterator<Item = anyhow::Result<Row>> 
     std::iter::from_fn(move || next().transpose())
         .filter(|row| !row.as_ref().is_ok_and(|row| row.filled().next().is_none()))
 }
+
+/// A cell in a message: quoted, and cut short.
+pub fn shown(cell: &str) -> String {
+    /// Enough to find it in the file.
+    const MAX_CHARS: usize = 60;
+    match cell.char_indices().nth(MAX_CHARS) {
+        Some((end, _)) => format!("{:?}…", &cell[..end]),
+        None => format!("{cell:?}"),
+    }
+}

@@ -11,7 +11,7 @@ use anyhow::{Context, anyhow, ensure};
 use rootnode_doctor::Check;
 use rootnode_proto::{LabId, ports};
 
-use crate::{doctor::RESTART_AGENT, namespace::NetworkNamespace, subnet::Subnet};
+use crate::{doctor::look::RESTART_AGENT, namespace::NetworkNamespace, subnet::Subnet};
 
 /// Every listener is on this machine. Any longer, and the packet was dropped.
 const PATIENCE: Duration = Duration::from_secs(2);

@@ -18,6 +18,7 @@ use rootnode_proto::{
 use tokio::{sync::mpsc, time::timeout};
 use tokio_stream::wrappers::ReceiverStream;
 
+use super::look::RESTART_AGENT;
 use crate::converge::Converger;
 
 /// Tells the platform that a long boot is not a lost host.
@@ -171,7 +172,7 @@ impl Canary {
         };
         match removal.await {
             Ok(_) => Check::pass(ID, "its containers, networks and chains are gone"),
-            Err(error) => Check::fail(ID, format!("the removal: {error:#}"), super::RESTART_AGENT),
+            Err(error) => Check::fail(ID, format!("the removal: {error:#}"), RESTART_AGENT),
         }
     }
 }
