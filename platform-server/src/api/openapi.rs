@@ -64,8 +64,10 @@ pub fn complete(routes: OpenApi) -> OpenApi {
 
 /// utoipa describes a body that may be left out as one that may be null too. A client that is
 /// generated from that cannot leave it out.
-fn drop_null(body: &mut Content) {
-    if let Some(RefOr::T(Schema::OneOf(either))) = &body.schema {
+fn drop_null(body: &mut RefOr<Content>) {
+    if let RefOr::T(body) = body
+        && let Some(RefOr::T(Schema::OneOf(either))) = &body.schema
+    {
         body.schema = either.items.iter().find(|item| matches!(item, RefOr::Ref(_))).cloned();
     }
 }

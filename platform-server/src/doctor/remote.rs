@@ -39,10 +39,11 @@ pub fn needs(policy: Option<&Policy>, planned_labs: u32) -> DoctorRequest {
 
 pub async fn examine(address: &Address, needs: DoctorRequest) -> anyhow::Result<Vec<Check>> {
     let mut agent = hosts::connect(address).await?;
-    let answer =
-        timeout(SILENCE, agent.doctor(needs)).await.ok().context("the agent went silent")?;
+    let version = spec_version(agent.clone());
+    let (answer, version) = tokio::join!(timeout(SILENCE, agent.doctor(needs)), version);
+    let answer = answer.ok().context("the agent went silent")?;
     let mut checks = vet(answer.map_err(explain)?.into_inner().checks)?;
-    if spec_version(&mut agent).await? < LabSpec::VERSION {
+    if version? < LabSpec::VERSION {
         let detail = "the agent needs an upgrade, and gets no lab whose template has a newer key";
         let fix = "# Install the platform's version of rootnode-lab-host. Then, between classes:\n\
                    systemctl restart egress-proxy labhost-agent";
@@ -51,7 +52,7 @@ pub async fn examine(address: &Address, needs: DoctorRequest) -> anyhow::Result<
     Ok(checks)
 }
 
-async fn spec_version(agent: &mut Agent) -> anyhow::Result<u32> {
+async fn spec_version(mut agent: Agent) -> anyhow::Result<u32> {
     let info = agent.describe(DescribeRequest {}).await.map_err(explain)?.into_inner();
     Ok(info.spec_version.max(LabSpec::FIRST_VERSION))
 }
@@ -61,7 +62,7 @@ pub async fn canary(address: &Address, template: &Template) -> anyhow::Result<Ve
     let request =
         CanaryRequest { spec: Some(spec.clone()), command: template.canary_command.clone() };
     let mut agent = hosts::connect(address).await?;
-    let honoured = spec.version() <= spec_version(&mut agent).await?;
+    let honoured = spec.version() <= spec_version(agent.clone()).await?;
     ensure!(honoured, "the agent needs an upgrade for a key that the template sets");
     let mut answers = agent.canary(request).await.map_err(explain)?.into_inner();
     let last = async {

@@ -14,9 +14,9 @@ use crate::{
 
 pub async fn record_activity(store: &Store, id: Uuid) -> Result<()> {
     with_deadline(async {
-        let mut env = lock_live(store, id).await?;
-        env.clock.restart(env.now);
-        env.commit().await
+        let mut tx = lock_live(store, id).await?.tx;
+        tx.record_activity(id).await?;
+        tx.commit().await
     })
     .await
 }

@@ -137,6 +137,11 @@ impl Tx {
         Ok(query.fetch_all(self.sql()).await?)
     }
 
+    /// As a gateway does. The reaper then brings the `destroy_at` column up to date.
+    pub async fn record_activity(&mut self, id: Uuid) -> Result<()> {
+        Ok(sqlx::query!("SELECT FROM restart_clock($1)", id).execute(self.sql()).await.map(drop)?)
+    }
+
     /// Writes those that differ from their rows.
     pub async fn write_clocks(&mut self, records: &[ClockRecord]) -> Result<()> {
         let row = |record: &ClockRecord| {

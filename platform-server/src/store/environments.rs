@@ -10,7 +10,7 @@ use super::{
 use crate::error::{Error, Result};
 
 macro_rules! select_environments {
-    ($store:ident, $rest:literal $(, $($argument:tt)*)?) => {
+    ($store:ident, $first:literal $(+ $rest:literal)*, $($argument:tt)*) => {
         sqlx::query!(
             r#"SELECT environment_id, student_id, lab_host_id, status AS "status: Status", routing_token,
                       container_id, container_name, network_id, network_name, network_subnet::text, image_ref,
@@ -21,8 +21,8 @@ macro_rules! select_environments {
                       max_lifetime, outage, idle_warned, extended_until, spared_until,
                       CASE WHEN cohort IS NOT NULL THEN (SELECT ends_at FROM cohorts WHERE name = cohort) END
                         AS cohort_end
-               FROM environments "# + $rest,
-            $($($argument)*)?
+               FROM environments "# + $first $(+ $rest)*,
+            $($argument)*
         )
         .map(|row| Environment {
             destroy_at: clock!(row, row.cohort_end).destroy_at(row.status),
@@ -73,26 +73,37 @@ impl Store {
         one(query.fetch_optional(self.pool())).await?.ok_or(Error::NotFound)
     }
 
-    /// Oldest first. While the table is large, PostgreSQL plans this for the filters that are given.
+    /// Oldest first.
     pub async fn environments(&self, filter: &ListQuery, limit: u32) -> Result<Vec<Environment>> {
-        let query = select_environments!(
-            self,
-            "WHERE ($1::text IS NULL OR student_id = $1) AND ($2::text IS NULL OR template = $2)
-               AND ($3::text IS NULL OR cohort = $3) AND ($4::text IS NULL OR lab_host_id = $4)
-               AND ($5::environment_status IS NULL OR status = $5) AND ($6 OR status <> 'destroyed')
-               AND ($7::uuid IS NULL OR (created_at, environment_id) >
-                    (SELECT created_at, environment_id FROM environments WHERE environment_id = $7))
-             ORDER BY created_at, environment_id LIMIT $8",
-            filter.student_id.as_ref().map(Text::as_str),
-            filter.template.as_ref().map(Text::as_str),
-            filter.cohort.as_ref().map(Text::as_str),
-            filter.lab_host_id.as_ref().map(Text::as_str),
-            filter.status as Option<Status>,
-            filter.status.is_some() || filter.include_destroyed == Some(true),
-            filter.after,
-            i64::from(limit)
-        );
-        one(query.fetch_all(self.pool())).await
+        macro_rules! page {
+            ($indexed:literal) => {
+                one(select_environments!(
+                    self,
+                    "WHERE " + $indexed + " AND ($2::text IS NULL OR template = $2) AND ($3::text IS NULL OR cohort = $3)
+                       AND ($5::environment_status IS NULL OR status = $5) AND ($6 OR status <> 'destroyed')
+                       AND ($7::uuid IS NULL OR (created_at, environment_id) >
+                            (SELECT created_at, environment_id FROM environments WHERE environment_id = $7))
+                     ORDER BY created_at, environment_id LIMIT $8",
+                    filter.student_id.as_ref().map(Text::as_str),
+                    filter.template.as_ref().map(Text::as_str),
+                    filter.cohort.as_ref().map(Text::as_str),
+                    filter.lab_host_id.as_ref().map(Text::as_str),
+                    filter.status as Option<Status>,
+                    filter.status.is_some() || filter.include_destroyed == Some(true),
+                    filter.after,
+                    i64::from(limit)
+                )
+                .fetch_all(self.pool()))
+                .await
+            };
+        }
+        // The first two have one plan that is always good. On a large table, PostgreSQL plans the last
+        // anew for the filters that are given.
+        match (&filter.student_id, &filter.lab_host_id) {
+            (Some(_), _) => page!("student_id = $1 AND ($4::text IS NULL OR lab_host_id = $4)"),
+            (None, Some(_)) => page!("$1::text IS NULL AND lab_host_id = $4"),
+            (None, None) => page!("$1::text IS NULL AND $4::text IS NULL"),
+        }
     }
 
     pub(super) async fn environments_with_ids(&self, ids: &[Uuid]) -> Result<Vec<Environment>> {

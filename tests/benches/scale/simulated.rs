@@ -9,9 +9,9 @@ use axum::{
 use futures::Stream;
 use rootnode_certs::{Authority, Role, tls::Files};
 use rootnode_proto::labhost::{
-    ApplyRequest, ApplyResponse, DoctorRequest, DoctorResponse, HostInfo, ImageState, LabReport,
-    LogsRequest, LogsResponse, Phase, PrepareRequest, PrepareResponse, ProbeRequest, ProbeResponse,
-    Target, WantedLab, WatchRequest, WatchResponse,
+    ApplyRequest, ApplyResponse, DescribeRequest, DoctorRequest, DoctorResponse, HostInfo,
+    ImageState, LabReport, LabSpec, LogsRequest, LogsResponse, Phase, PrepareRequest,
+    PrepareResponse, ProbeRequest, ProbeResponse, Target, WantedLab, WatchRequest, WatchResponse,
 };
 use rootnode_tests::world::tomorrow;
 use tokio::sync::watch;
@@ -76,6 +76,8 @@ fn routes(log: Log) -> axum::Router {
         images: vec![ImageState { present: true, ..Default::default() }; request.images.len()],
     };
     let logs = |request: LogsRequest| LogsResponse { text: request.lab_id };
+    let describe =
+        |_: DescribeRequest| HostInfo { spec_version: LabSpec::VERSION, ..Default::default() };
     let doctor = |_: DoctorRequest| DoctorResponse {
         checks: vec![rootnode_doctor::Check::pass("simulated", "It has nothing to check").into()],
     };
@@ -90,6 +92,7 @@ fn routes(log: Log) -> axum::Router {
         ("Probe", unary(probe)),
         ("Prepare", unary(prepare)),
         ("Logs", unary(logs)),
+        ("Describe", unary(describe)),
         ("Doctor", unary(doctor)),
         ("Watch", watch),
     ];
@@ -123,6 +126,7 @@ fn follow(
         let latest: HashMap<_, _> = news.into_iter().map(|lab| (lab.lab_id.clone(), lab)).collect();
         let host = HostInfo {
             docker_answers: true,
+            spec_version: LabSpec::VERSION,
             memory_mb: 1 << 20,
             milli_cpus: 64_000,
             subnets: 8192,
