@@ -116,15 +116,15 @@ impl Authority {
     }
 
     /// Renews for a gateway or controller that proves a certificate which is still valid.
-    pub fn grant(&self, petition: &RenewalRequest) -> anyhow::Result<String> {
-        let held = Leaf::parse(&petition.certificate)?;
+    pub fn grant(&self, asked: &RenewalRequest) -> anyhow::Result<String> {
+        let held = Leaf::parse(&asked.certificate)?;
         self.recognise(&held)?;
         let role = [Role::Gateway, Role::Controller].into_iter().find(|r| r.is_named_by(&held.der));
         let role = role.context("the certificate is neither a gateway's nor a controller's")?;
-        ensure!(petition.is_proven_by(&held), "it is not signed with the certificate's key");
+        ensure!(asked.is_proven_by(&held), "it is not signed with the certificate's key");
         ensure!(!held.left().is_zero(), "the certificate has expired, and must be issued again");
         ensure!(self.is_due(&held), "the certificate is not due yet");
-        self.renew(&held, &role, &petition.request)
+        self.renew(&held, &role, &asked.request)
     }
 
     fn recognise(&self, held: &Leaf) -> anyhow::Result<()> {

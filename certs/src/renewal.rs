@@ -69,7 +69,7 @@ impl Renewal {
         &self.request
     }
 
-    pub fn petition(&self, files: &Files) -> anyhow::Result<RenewalRequest> {
+    pub fn signed(&self, files: &Files) -> anyhow::Result<RenewalRequest> {
         let pair = files.pair()?;
         let signer = pair.key.choose_scheme(&PROOF_SCHEMES).context("an unusual kind of key")?;
         Ok(RenewalRequest {
@@ -197,10 +197,10 @@ mod tests {
     }
 
     #[test]
-    fn a_petition_needs_the_key_of_a_live_caller_of_this_ca() {
+    fn a_request_needs_the_key_of_a_live_caller_of_this_ca() {
         let soon = SystemTime::now() + HOUR;
-        let ask = |files: &Files| Renewal::begin().unwrap().petition(files).unwrap();
-        let refusal = |ca: &Authority, petition| ca.grant(&petition).unwrap_err().to_string();
+        let ask = |files: &Files| Renewal::begin().unwrap().signed(files).unwrap();
+        let refusal = |ca: &Authority, asked| ca.grant(&asked).unwrap_err().to_string();
         let (_dir, ca, files) = holder(&Role::Gateway, soon);
         assert!(refusal(&ca, ask(&files)).contains("not due"));
         let swapped = RenewalRequest { request: ask(&files).request, ..ask(&files) };

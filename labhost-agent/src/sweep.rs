@@ -10,7 +10,7 @@ use crate::{
     bridge,
     converge::Converger,
     docker::Found,
-    labs::{Goal, Record},
+    labs::{DesiredState, Record},
     status::HostStatus,
 };
 
@@ -73,6 +73,6 @@ impl Sweep {
 }
 
 fn recovered(id: LabId, found: &Found) -> Record {
-    let goal = if found.running { Goal::Running } else { Goal::Stopped };
+    let goal = if found.running { DesiredState::Running } else { DesiredState::Stopped };
     Record { spec: found.spec().map(Arc::new), subnet: Some(found.subnet), ..Record::new(id, goal) }
 }

@@ -176,7 +176,7 @@ fn the_gateways_database_role_alone_gets_no_certificate() {
     world.gateway_program();
     let files = Files::in_dir(&world.pki(), &Role::Gateway);
     // A certificate is public, and a thief may have seen an earlier request's proof too.
-    let seen = Renewal::begin().unwrap().petition(&files).unwrap();
+    let seen = Renewal::begin().unwrap().signed(&files).unwrap();
     let bytes = |bytes: &[u8]| {
         format!("'\\x{}'", bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>())
     };

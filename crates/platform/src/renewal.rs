@@ -49,7 +49,7 @@ async fn ask(
     renewal: &Renewal,
     every: Duration,
 ) -> anyhow::Result<String> {
-    let request = renewal.petition(files)?;
+    let request = renewal.signed(files)?;
     let verdict = async {
         loop {
             match file(database, &request).await? {

@@ -14,7 +14,7 @@ use super::{
     converger::Converger,
     lab::{Lab, Next},
 };
-use crate::labs::{Goal, Record};
+use crate::labs::{DesiredState, Record};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
@@ -61,7 +61,9 @@ impl Converger {
                 Ok(()) => (retry, first_try) = (FIRST_RETRY, Instant::now()),
                 Err(error) => {
                     span.in_scope(|| tracing::warn!("will try again: {error:#}"));
-                    if lab.record.goal != Goal::Running && first_try.elapsed() >= BLOCKED_AFTER {
+                    if lab.record.goal != DesiredState::Running
+                        && first_try.elapsed() >= BLOCKED_AFTER
+                    {
                         self.labs.see(&lab.record, |seen| seen.blocked = format!("{error:#}"));
                     }
                     let _ = tokio::time::timeout(retry, lab.superseded()).await;
@@ -77,11 +79,13 @@ impl Lab<'_> {
         let record = &self.record;
         // Boxed, so that a lab at rest holds no memory for the steps that it is not in.
         let next = match record.goal {
-            Goal::Absent => Box::pin(self.remove()).await?,
-            Goal::Stopped => Box::pin(self.stop()).await?,
-            Goal::Running if record.failure.is_some() => Box::pin(self.tidy_failure()).await?,
-            Goal::Running if record.is_ready() => Box::pin(self.supervise()).await?,
-            Goal::Running => Box::pin(self.start()).await?,
+            DesiredState::Absent => Box::pin(self.remove()).await?,
+            DesiredState::Stopped => Box::pin(self.stop()).await?,
+            DesiredState::Running if record.failure.is_some() => {
+                Box::pin(self.tidy_failure()).await?
+            }
+            DesiredState::Running if record.is_ready() => Box::pin(self.supervise()).await?,
+            DesiredState::Running => Box::pin(self.start()).await?,
         };
         match next {
             Next::Again => {}

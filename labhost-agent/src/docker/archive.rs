@@ -2,13 +2,18 @@
 
 use std::{io, time::Duration};
 
-use bollard::query_parameters::{DownloadFromContainerOptions, UploadToContainerOptions};
+use bollard::{
+    errors::Error as BollardError,
+    query_parameters::{DownloadFromContainerOptions, UploadToContainerOptions},
+};
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
+use tokio::time::timeout;
 
 use super::{Docker, Result, found};
 
-/// The platform reads the copy, and may be slower than Docker.
+/// The platform reads the copy, and may be slower than Docker. Docker itself has its usual time for
+/// each piece.
 const COPY_OUT_DEADLINE: Duration = Duration::from_secs(10 * 60);
 
 impl Docker {
@@ -38,7 +43,9 @@ impl Docker {
         let copy =
             self.call_within(COPY_OUT_DEADLINE, "copy the kept work out", |docker| async move {
                 let mut chunks = docker.download_from_container(container, Some(options));
-                while let Some(chunk) = chunks.try_next().await?
+                let silent = |_| BollardError::RequestTimeoutError;
+                while let Some(chunk) =
+                    timeout(self.timeout, chunks.try_next()).await.map_err(silent)??
                     && send(chunk).await
                 {}
                 Ok(())

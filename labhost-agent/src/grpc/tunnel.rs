@@ -19,7 +19,7 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::labs::{Goal, Labs, Record};
+use crate::labs::{DesiredState, Labs, Record};
 
 /// For the first message, and for the lab's port. It allows for two lost SYNs.
 const OPEN_DEADLINE: Duration = Duration::from_secs(5);
@@ -31,7 +31,8 @@ pub struct Service(pub Arc<Labs>);
 
 /// Where a tunnel to this lab leads, if it may have one.
 fn destination(record: &Record) -> Option<SocketAddr> {
-    let running = record.goal == Goal::Running && record.failure.is_none() && record.was_used();
+    let running =
+        record.goal == DesiredState::Running && record.failure.is_none() && record.was_used();
     let port = record.spec.as_ref()?.port.try_into().ok()?;
     running.then_some((record.subnet?.address(), port).into())
 }

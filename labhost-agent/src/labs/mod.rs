@@ -13,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-pub use record::{Goal, Record};
+pub use record::{DesiredState, Record};
 use rootnode_proto::{
     LabId,
     labhost::{LabReport, Phase, Rejection, WantedLab},
@@ -97,7 +97,7 @@ impl Labs {
             let lab_id = wanted.lab_id.clone();
             let outcome = lab_id.parse().map_err(|error| format!("{error}")).and_then(|id| {
                 let held = changed.get(&id).cloned().or_else(|| self.record(&id));
-                let blank = Record::new(id.clone(), Goal::Stopped);
+                let blank = Record::new(id.clone(), DesiredState::Stopped);
                 // Whatever the answer, the caller hears the lab's state again.
                 self.state.send_modify(|state| state.touch(&id));
                 let next = held.as_ref().unwrap_or(&blank).accept(wanted)?;
@@ -266,9 +266,9 @@ impl Entry {
             _ if record.removed_at.is_some() => Phase::Absent,
             _ if !seen.settled => Phase::Converging,
             _ if record.failure.is_some() => Phase::Failed,
-            Goal::Running => Phase::Running,
-            Goal::Stopped => Phase::Stopped,
-            Goal::Absent => Phase::Converging,
+            DesiredState::Running => Phase::Running,
+            DesiredState::Stopped => Phase::Stopped,
+            DesiredState::Absent => Phase::Converging,
         };
         LabReport {
             lab_id: record.lab_id.to_string(),

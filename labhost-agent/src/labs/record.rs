@@ -12,7 +12,7 @@ use crate::subnet::Subnet;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Goal {
+pub enum DesiredState {
     Running,
     Stopped,
     Absent,
@@ -25,7 +25,7 @@ pub struct Record {
     pub generation: u64,
     /// The generation in which the lab's task last had to start over. A claim leaves it as it is.
     pub attempt: u64,
-    pub goal: Goal,
+    pub goal: DesiredState,
     /// This attempt puts the staged archive in.
     pub restore: bool,
     pub spec: Option<Arc<LabSpec>>,
@@ -44,7 +44,7 @@ pub struct Record {
 }
 
 impl Record {
-    pub fn new(lab_id: LabId, goal: Goal) -> Self {
+    pub fn new(lab_id: LabId, goal: DesiredState) -> Self {
         Self {
             lab_id,
             generation: 0,
@@ -73,15 +73,15 @@ impl Record {
 
     /// It has started in this generation, whatever became of it since.
     pub fn is_ready(&self) -> bool {
-        self.goal == Goal::Running && self.ready_generation == self.generation
+        self.goal == DesiredState::Running && self.ready_generation == self.generation
     }
 
     /// This record with `wanted` applied, or why that is refused. A repeat changes nothing.
     pub fn accept(&self, wanted: WantedLab) -> Result<Self, String> {
         let goal = match wanted.target() {
-            Target::Running => Goal::Running,
-            Target::Stopped => Goal::Stopped,
-            Target::Absent => Goal::Absent,
+            Target::Running => DesiredState::Running,
+            Target::Stopped => DesiredState::Stopped,
+            Target::Absent => DesiredState::Absent,
             Target::Unspecified => return Err("`target` is missing".into()),
         };
         if wanted.generation == 0 || wanted.ready_generation > wanted.generation {
@@ -93,13 +93,13 @@ impl Record {
         if goal != self.goal && wanted.generation == self.generation {
             return Err("this generation has another target".into());
         }
-        if goal != self.goal && self.goal == Goal::Absent {
+        if goal != self.goal && self.goal == DesiredState::Absent {
             return Err("the lab was removed, and its id is never reused".into());
         }
         let spec = match (&self.spec, wanted.spec) {
-            (held, _) if goal == Goal::Absent => held.clone(),
+            (held, _) if goal == DesiredState::Absent => held.clone(),
             // A stop needs nothing of the spec, so no disagreement over it keeps a lab running.
-            (Some(held), Some(spec)) if goal == Goal::Stopped || **held == spec => {
+            (Some(held), Some(spec)) if goal == DesiredState::Stopped || **held == spec => {
                 Some(held.clone())
             }
             (Some(_), Some(_)) => return Err("a lab's spec never changes".into()),
@@ -139,12 +139,12 @@ mod tests {
     }
 
     fn known() -> Record {
-        Record { spec: Some(Arc::default()), ..Record::new(LabId::random(), Goal::Stopped) }
+        Record { spec: Some(Arc::default()), ..Record::new(LabId::random(), DesiredState::Stopped) }
     }
 
     #[test]
     fn a_spec_is_validated_first_and_never_changes() {
-        let fresh = Record::new(LabId::random(), Goal::Stopped);
+        let fresh = Record::new(LabId::random(), DesiredState::Stopped);
         assert!(fresh.accept(wanted(1, 1)).unwrap_err().contains("`image`"));
         let spec = Some(LabSpec { privileged: true, ..Default::default() });
         let changed = known().accept(WantedLab { spec: spec.clone(), ..wanted(1, 1) });
@@ -164,7 +164,7 @@ mod tests {
             for (generation, target) in messages {
                 let Ok(next) = record.accept(wanted(generation, target)) else { continue };
                 prop_assert!(next.generation > record.generation || next == record);
-                prop_assert!(record.goal != Goal::Absent || next.goal == Goal::Absent);
+                prop_assert!(record.goal != DesiredState::Absent || next.goal == DesiredState::Absent);
                 prop_assert_eq!(next.accept(wanted(generation, target)), Ok(next.clone()));
                 record = next;
             }

@@ -45,11 +45,11 @@ const MAX_BODY_BYTES: usize = 64 * 1024;
 pub const HEADER_DEADLINE: Duration = Duration::from_secs(120);
 
 pub async fn serve(listener: Listener, app: App) -> anyhow::Result<()> {
-    listener.serve(TowerToHyperService::new(router(Arc::new(app))?)).await;
+    listener.serve(TowerToHyperService::new(router(Arc::new(app)))).await;
     Ok(())
 }
 
-fn router(app: Arc<App>) -> anyhow::Result<Router> {
+fn router(app: Arc<App>) -> Router {
     let roster_limit = DefaultBodyLimit::max(cohorts::MAX_BODY_BYTES);
     let (router, document) = OpenApiRouter::new()
         .routes(routes!(operations::create, environments::list))
@@ -87,9 +87,9 @@ fn router(app: Arc<App>) -> anyhow::Result<Router> {
         .routes(routes!(fleet::remove_orphan))
         .routes(routes!(fleet::egress))
         .split_for_parts();
-    let document = axum::body::Bytes::from(openapi::complete(document).to_json()?);
+    let document = axum::body::Bytes::from(openapi::complete(document).to_string());
     let document = async move || ([(header::CONTENT_TYPE, "application/json")], document);
-    Ok(router
+    router
         .route("/openapi.json", get(document))
         .fallback(async || {
             Problem::new(
@@ -105,5 +105,5 @@ fn router(app: Arc<App>) -> anyhow::Result<Router> {
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(middleware::from_fn_with_state(app.clone(), access::guard))
         .layer(middleware::from_fn_with_state(app.clone(), trace::follow))
-        .with_state(app))
+        .with_state(app)
 }

@@ -1,10 +1,11 @@
 //! What the OpenAPI document says beyond each route's own part: the key, roles, tags and errors.
 
 use rootnode_api::{KEY_HEADER, Problem};
+use serde_json::{Value, json};
 use utoipa::{
     Modify, OpenApi as _,
     openapi::{
-        Content, OpenApi, Ref, RefOr, ResponseBuilder, Schema,
+        Content, OpenApi, Ref, ResponseBuilder,
         security::{ApiKey, ApiKeyValue, SecurityRequirement, SecurityScheme},
     },
 };
@@ -38,7 +39,7 @@ impl Modify for KeyHeader {
 }
 
 /// Each operation names its role in its security requirement, and can end in a problem.
-pub fn complete(routes: OpenApi) -> OpenApi {
+pub fn complete(routes: OpenApi) -> Value {
     let mut document = Document::openapi().merge_from(routes);
     let content = Content::new(Some(Ref::from_schema_name("Problem")));
     let problem = ResponseBuilder::new()
@@ -51,23 +52,35 @@ pub fn complete(routes: OpenApi) -> OpenApi {
             let Some(operation) = operation else { continue };
             let role = access::needed(method, route).to_string();
             operation.security = Some(vec![SecurityRequirement::new("key", [role])]);
-            if let Some(RefOr::T(body)) = &mut operation.request_body {
-                body.content.values_mut().for_each(drop_null);
-            }
             for class in ["4XX", "5XX"] {
                 operation.responses.responses.insert(class.into(), problem.clone().into());
             }
         }
     }
-    document
+    without_nullable_bodies(json!(document))
 }
 
-/// utoipa describes a body that may be left out as one that may be null too. A client that is
-/// generated from that cannot leave it out.
-fn drop_null(body: &mut RefOr<Content>) {
-    if let RefOr::T(body) = body
-        && let Some(RefOr::T(Schema::OneOf(either))) = &body.schema
-    {
-        body.schema = either.items.iter().find(|item| matches!(item, RefOr::Ref(_))).cloned();
+/// utoipa describes a body that may be left out as one of null and an object, and a client that is
+/// generated from that cannot leave it out. This says the same of it without a union.
+fn without_nullable_bodies(mut document: Value) -> Value {
+    let paths = document["paths"].as_object_mut().into_iter().flat_map(|paths| paths.values_mut());
+    let bodies = paths
+        .filter_map(|path| path.pointer_mut("/post/requestBody/content/application~1json/schema"));
+    let mut nullable = Vec::new();
+    for body in bodies {
+        let mut either = body.get("oneOf").and_then(Value::as_array).into_iter().flatten();
+        if let Some(object) = either.find_map(|each| each["$ref"].as_str()).map(String::from) {
+            *body = json!({ "$ref": object });
+            nullable.push(object);
+        }
     }
+    for reference in nullable {
+        if let Some(Value::Object(schema)) = document.pointer_mut(reference.trim_start_matches('#'))
+        {
+            schema.remove("type");
+            schema
+                .insert("not".into(), json!({ "type": ["array", "boolean", "number", "string"] }));
+        }
+    }
+    document
 }

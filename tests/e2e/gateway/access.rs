@@ -74,9 +74,9 @@ fn a_ticket_works_once_on_any_gateway_and_a_cookie_until_rotation_or_destroy() {
     let world = World::new(&[]);
     let (first, second) = (world.start_gateway(&[]), world.start_gateway_on(7082, &[]));
     let [lab, other] = ["a", "b"].map(|student| world.api.create(student, "lab"));
-    let ticket = || first.open(text(&lab["url"])).header("location").to_owned();
+    let login = || first.open(text(&lab["url"])).header("location").to_owned();
 
-    let once = ticket();
+    let once = login();
     second
         .open(&once.replace(&lab_hostname(&lab), &lab_hostname(&other)))
         .problem(401, "LINK_NEEDED");
@@ -85,7 +85,7 @@ fn a_ticket_works_once_on_any_gateway_and_a_cookie_until_rotation_or_destroy() {
         set.starts_with("__Host-") && set.ends_with("; Path=/; Secure; HttpOnly; SameSite=Lax")
     );
     first.open(&once).problem(401, "LINK_NEEDED");
-    let late = ticket();
+    let late = login();
     world.platform.sql("UPDATE tickets SET expires_at = expires_at - INTERVAL '30 seconds'");
     first.open(&late).problem(401, "LINK_NEEDED");
 
@@ -99,7 +99,7 @@ fn a_ticket_works_once_on_any_gateway_and_a_cookie_until_rotation_or_destroy() {
         read_until(&events, "data: first");
         [shell.into_inner().0, events]
     };
-    let (streams, unused) = (students.each_ref().map(open), ticket());
+    let (streams, unused) = (students.each_ref().map(open), login());
     let rotated = world.api.with("X-Actor", "teacher").act(&lab, "rotate-token").expect(200);
     assert_eq!(rotated["container_id"], lab["container_id"]);
     for (student, streams) in students.iter().zip(streams) {

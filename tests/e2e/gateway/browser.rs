@@ -74,7 +74,7 @@ fn a_link_opens_the_lab_through_every_status_and_no_other_labs_page_gets_in() {
     browser.wait_for_text("Another page sent you here");
     browser.screenshot("foreign");
 
-    // A link on a course's page works, and the lab is not told of it or of the ticket.
+    // A link on a course's page works, and the lab is not told of it or of the login code.
     browser.go("data:text/html,syllabus");
     browser.wait_for_text("syllabus");
     browser.evaluate(&format!("location = '{link}'"));
