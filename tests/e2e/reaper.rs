@@ -162,24 +162,24 @@ fn an_outage_of_the_platform_or_the_host_moves_the_idle_clock_on() {
 fn an_outage_of_the_gateway_is_not_idleness() {
     let world = World::new(&[REAPED, ("capped", "max_lifetime: 1h")]);
     let api = &world.api;
-    let lab = api.create("s", "reaped");
+    let [lab, other] = ["s", "other"].map(|student| api.create(student, "reaped"));
     assert_eq!(world.start_gateway(&[]).enter(&lab).get("/").status, 200);
     until("the visit", || api.read(&lab), |now| now["last_active_at"] != lab["last_active_at"]);
     world.platform.machine.stop("gateway-7081", Signal::SIGKILL);
 
-    // The student has a quarter of a minute left as the gateway goes, and that much time passes.
-    move_back(&world, &lab, "last_active_at", "1h 59m 45s");
+    // The student has a second left as the gateway goes, which is less than it takes to miss it.
+    move_back(&world, &lab, "last_active_at", "1h 59m 59s");
     let was_to_end = time(&api.read(&lab), "destroy_at");
-    until("their time to pass", Utc::now, |now| *now > was_to_end);
+    until("a long outage", Utc::now, |now| *now > was_to_end + TimeDelta::seconds(12));
     let capped = api.create("capped", "capped");
     move_back(&world, &capped, "created_at", "2h");
     api.wait_for(&capped, "status", "destroyed");
     assert_eq!(api.read(&lab)["status"], "running");
 
     world.start_gateway(&[]);
-    let credited = |now: &Value| time(now, "destroy_at") > was_to_end + TimeDelta::seconds(10);
-    until("the outage to be credited", || api.read(&lab), credited);
-    move_back(&world, &lab, "last_active_at", "3h");
+    let credited =
+        |now: &Value| time(now, "destroy_at") > time(&other, "destroy_at") + TimeDelta::seconds(10);
+    until("the outage to be credited", || api.read(&other), credited);
     api.wait_for_event(&lab, "reaped_idle");
 }
 
@@ -214,6 +214,7 @@ fn a_restored_database_keeps_to_ends_that_were_moved_after_its_backup() {
     platform.sql_in("postgres", &format!("DROP DATABASE {DATABASE} WITH (FORCE)"));
     platform.sql_in("postgres", &format!("ALTER DATABASE backup RENAME TO {DATABASE}"));
     platform.sql("UPDATE cohorts SET ends_at = now() - INTERVAL '1h'");
+    platform.sql("UPDATE environments SET destroy_at = now() - INTERVAL '1h'");
     move_back(&world, &single, "last_active_at", "3h");
     platform.start_server().wait_until_healthy();
     api.wait_for_event(&unchanged, "cohort_ended");

@@ -86,10 +86,10 @@ impl Clock {
         self.ends(status).map(|(_, at)| at).min()
     }
 
-    /// Idleness is no reason unless the student is `watched`: they could be seen if they came.
-    pub fn due(&self, status: Status, now: Time, watched: bool) -> Option<Expiry> {
-        let mut passed = self.ends(status).filter(|(_, at)| *at <= now).map(|(why, _)| why);
-        passed.find(|why| watched || *why != Expiry::Idle)
+    /// Idleness counts only up to `watched_until`, since a student who came later may have gone unseen.
+    pub fn due(&self, status: Status, now: Time, watched_until: Option<Time>) -> Option<Expiry> {
+        let known_until = |why| if why == Expiry::Idle { watched_until } else { Some(now) };
+        self.ends(status).find(|(why, at)| Some(*at) <= known_until(*why)).map(|(why, _)| why)
     }
 
     pub fn needs_warning(&self, status: Status, now: Time) -> bool {
@@ -158,7 +158,7 @@ mod tests {
         clock.extend(at(30));
         assert_eq!(clock.destroy_at(Status::Running), Some(at(30)));
         clock.extend(at(90));
-        assert_eq!(clock.due(Status::Suspended, at(60), true), Some(Expiry::MaxLifetime));
+        assert_eq!(clock.due(Status::Suspended, at(60), None), Some(Expiry::MaxLifetime));
         clock.set_cohort_end(Some(at(200)), at(1));
         assert_eq!(clock.destroy_at(Status::Running), Some(at(200)));
         assert_eq!(clock.destroy_at(Status::Destroying), None);
@@ -176,8 +176,8 @@ mod tests {
             let [extended_until, spared_until, cohort_end] = [extended, spared, end].map(|m| m.map(at));
             let clock = Clock { extended_until, spared_until, cohort_end, ..clock(abandoned, lifetime) };
             let passed = clock.destroy_at(status).is_some_and(|end| end <= at(now));
-            prop_assert_eq!(clock.due(status, at(now), true).is_some(), passed);
-            prop_assert_ne!(clock.due(status, at(now), false), Some(Expiry::Idle));
+            prop_assert_eq!(clock.due(status, at(now), Some(at(now))).is_some(), passed);
+            prop_assert_ne!(clock.due(status, at(now), Some(at(0))), Some(Expiry::Idle));
         }
 
         #[test]

@@ -44,9 +44,11 @@ impl Watch {
         self.gateway_up_at.filter(|at| !self.is_recent(*at))
     }
 
-    /// Every outage so far has been credited, and none is under way.
-    pub fn is_watched(&self) -> bool {
-        self.host_is_up() && self.watched_at.is_some_and(|at| self.is_recent(at))
+    /// The time up to which idleness is certain. `None` while an outage is under way or has not been
+    /// credited.
+    pub fn watched_until(&self) -> Option<Time> {
+        let watched = self.host_is_up() && self.watched_at.is_some_and(|at| self.is_recent(at));
+        watched.then(|| self.gateway_up_at.map_or(self.now, |at| at.min(self.now)))
     }
 
     pub fn hear(&self, docker_answers: bool) -> Hearing {
@@ -92,7 +94,7 @@ mod tests {
                 (watch.host_up_at, watch.watched_at) = (Some(watch.now), Some(hearing.watched_at));
                 credited.extend(hearing.outage_since.map(|since| (since, watch.now)));
             }
-            assert_eq!(watch.is_watched(), !(16..70).contains(&second), "{second}");
+            assert_eq!(watch.watched_until().is_some(), !(16..70).contains(&second), "{second}");
         }
         assert_eq!(credited, [(at(10), at(70))]);
     }

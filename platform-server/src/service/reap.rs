@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 
+use chrono::{DateTime, Utc};
 use rootnode_api::{EventDetail, EventType};
 use uuid::Uuid;
 
@@ -30,21 +31,21 @@ pub async fn reap(store: &Store, watches: &Watches, policy: &Policy) -> Result<(
         }
         let watch = watches.get(&env.lab_host_id).filter(|watch| watch.host_is_up());
         let due =
-            |watch: &&Watch| env.clock.due(env.status, watch.now, watch.is_watched()).is_some();
-        overdue.extend(watch.filter(due).map(|watch| (env.id, watch.is_watched())));
+            |watch: &&Watch| env.clock.due(env.status, watch.now, watch.watched_until()).is_some();
+        overdue.extend(watch.filter(due).map(|watch| (env.id, watch.watched_until())));
     }
     for ids in outdated.chunks(BATCH) {
         with_deadline(bring_up_to_date(store, ids, watches)).await?;
     }
-    for (id, watched) in overdue {
-        with_deadline(end(store, id, watched, policy)).await?;
+    for (id, watched_until) in overdue {
+        with_deadline(end(store, id, watched_until, policy)).await?;
     }
     Ok(())
 }
 
 fn needs_warning(env: &ClockRecord, watches: &Watches) -> bool {
-    let watch = watches.get(&env.lab_host_id);
-    watch.is_some_and(|watch| watch.is_watched() && env.clock.needs_warning(env.status, watch.now))
+    let watched_until = watches.get(&env.lab_host_id).and_then(Watch::watched_until);
+    watched_until.is_some_and(|until| env.clock.needs_warning(env.status, until))
 }
 
 /// Writes warnings, and the `destroy_at` that a gateway's write or an edit of the policy has moved.
@@ -66,9 +67,14 @@ async fn bring_up_to_date(store: &Store, ids: &[Uuid], watches: &Watches) -> Res
     tx.commit().await
 }
 
-async fn end(store: &Store, id: Uuid, watched: bool, policy: &Policy) -> Result<()> {
+async fn end(
+    store: &Store,
+    id: Uuid,
+    watched_until: Option<DateTime<Utc>>,
+    policy: &Policy,
+) -> Result<()> {
     let mut env = store.lock(id).await?;
-    let Some(why) = env.clock.due(env.status, env.now, watched) else { return Ok(()) };
+    let Some(why) = env.clock.due(env.status, env.now, watched_until) else { return Ok(()) };
     apply(&mut env, Input::Expired(why), REAPER, policy).await?;
     commit(env, policy).await
 }

@@ -1,6 +1,8 @@
 //! What each host is still to be told. A lab is sent until its host has acknowledged its generation
 //! and its deadline.
 
+use std::collections::HashSet;
+
 use chrono::{DateTime, Utc};
 use rootnode_platform::Notification;
 use rootnode_proto::labhost::{LabSpec, Target, WantedLab};
@@ -147,7 +149,7 @@ impl Store {
     }
 
     /// Wakes the loop of each host that has something to do. One look serves the whole fleet, and
-    /// it is what carries claims of warm labs and deadlines, and makes up for a lost notification.
+    /// it is what carries claims of warm labs, and makes up for a lost notification.
     pub async fn wake_busy_hosts(&self) -> Result<()> {
         let busy = sqlx::query_scalar!(
             r#"SELECT lab_host_id AS "host!" FROM labs WHERE released_at IS NULL AND sent_generation < generation
@@ -169,13 +171,16 @@ impl Tx {
         }
         let (ids, deadlines): (Vec<_>, Vec<_>) = labs.into_iter().unzip();
         // A host keeps milliseconds.
-        let update = sqlx::query!(
+        let update = sqlx::query_scalar!(
             "UPDATE labs l SET deadline_set_at = date_trunc('milliseconds', clock_timestamp()), deadline = t.at,
                sent_generation = LEAST(sent_generation, generation - 1)
-             FROM unnest($1::text[], $2::timestamptz[]) AS t (lab_id, at) WHERE l.lab_id = t.lab_id",
+             FROM unnest($1::text[], $2::timestamptz[]) AS t (lab_id, at) WHERE l.lab_id = t.lab_id
+             RETURNING l.lab_host_id",
             ids as _,
             deadlines as _
         );
-        Ok(update.execute(self.sql()).await.map(drop)?)
+        let hosts: HashSet<_> = update.fetch_all(self.sql()).await?.into_iter().collect();
+        hosts.into_iter().for_each(|host| self.notify(Notification::Host(host)));
+        Ok(())
     }
 }
