@@ -109,7 +109,7 @@ pub struct StateHost {
     pub endpoint: Option<Text>,
     pub display_name: Option<Text>,
     /// The most that its labs may reserve.
-    #[schema(maximum = 4294967295u32)]
+    #[schema(format = Int64, maximum = 4294967295u32)]
     pub memory_mb: Option<u32>,
     #[schema(maximum = 65535)]
     pub cpus: Option<u16>,

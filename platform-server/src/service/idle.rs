@@ -13,12 +13,11 @@ use crate::{
 };
 
 pub async fn record_activity(store: &Store, id: Uuid) -> Result<()> {
-    with_deadline(async {
-        let mut tx = lock_live(store, id).await?.tx;
-        tx.record_activity(id).await?;
-        tx.commit().await
-    })
-    .await
+    if store.record_activity(id).await? {
+        return Ok(());
+    }
+    // Says why not.
+    with_deadline(lock_live(store, id)).await.map(drop)
 }
 
 /// Idleness destroys nothing for `duration` from now.

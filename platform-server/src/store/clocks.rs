@@ -137,11 +137,6 @@ impl Tx {
         Ok(query.fetch_all(self.sql()).await?)
     }
 
-    /// As a gateway does. The reaper then brings the `destroy_at` column up to date.
-    pub async fn record_activity(&mut self, id: Uuid) -> Result<()> {
-        Ok(sqlx::query!("SELECT FROM restart_clock($1)", id).execute(self.sql()).await.map(drop)?)
-    }
-
     /// Writes those that differ from their rows.
     pub async fn write_clocks(&mut self, records: &[ClockRecord]) -> Result<()> {
         let row = |record: &ClockRecord| {
@@ -173,6 +168,18 @@ impl Tx {
 }
 
 impl Store {
+    /// As a gateway does, so the reaper brings the `destroy_at` column up to date. False unless there is
+    /// such an environment that is not ending.
+    pub async fn record_activity(&self, id: Uuid) -> Result<bool> {
+        let restart = sqlx::query!(
+            "SELECT FROM (SELECT environment_id FROM environments
+                          WHERE environment_id = $1 AND status NOT IN ('destroying', 'destroyed')
+                          FOR NO KEY UPDATE) live, restart_clock(environment_id)",
+            id
+        );
+        Ok(one(restart.fetch_optional(self.pool())).await?.is_some())
+    }
+
     /// Of every environment that is not destroyed, and with no lock.
     pub async fn clocks(&self) -> Result<Vec<ClockRecord>> {
         one(select_clocks!("status <> 'destroyed'").fetch_all(self.pool())).await
