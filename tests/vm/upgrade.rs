@@ -67,10 +67,10 @@ fn upgrade(site: &Site) {
     platform.sh(&format!("test -f {POLICY}"));
 }
 
-fn expect_nested_labs_refused(site: &Site) {
+fn expect_nested_labs_refused(site: &Site, why: &str) {
     let api = site.api();
     let refusal = api.try_create("nester", "nested").problem(503, "NO_HOST_AVAILABLE");
-    assert!(text(&refusal["detail"]).contains("remaps users"), "{refusal}");
+    assert!(text(&refusal["detail"]).contains(why), "{refusal}");
     assert_eq!(api.get("/health")["status"], "degraded");
 }
 
@@ -97,7 +97,7 @@ fn the_released_packages_upgrade_with_nothing_lost_and_their_host_can_then_be_re
     upgrade(&site);
     assert_eq!(site.visit(&running, "api/progress"), "saved");
     site.apply_policy(&policy(&[("nested", "nested: true")]));
-    expect_nested_labs_refused(&site);
+    expect_nested_labs_refused(&site, "needs an upgrade");
     site.step("needrestart");
     packages::needrestart_closes_no_shell(&site);
 
@@ -112,7 +112,7 @@ fn the_released_packages_upgrade_with_nothing_lost_and_their_host_can_then_be_re
     packages::keep_secrets_to_their_users(&site);
 
     // The canary goes past placement, straight to the agent.
-    expect_nested_labs_refused(&site);
+    expect_nested_labs_refused(&site, "remaps users");
     let since = host.sh("date +%s");
     let checks = site.doctor("--canary --template nested");
     assert!(text(&checks.expect("canary-ready", "fail")["detail"]).contains("USERNS_UNAVAILABLE"));
