@@ -75,7 +75,11 @@ impl<'a> Disk<'a> {
         let files = "mkdir /many; cd /many; seq 100000 | xargs touch";
         assert!(self.fill("lab", "fallocate -l 20G /f").contains("MB of its 1000 MB"));
         assert!(self.fill("huge", "fallocate -l 20G /f").contains("nearly full"));
-        assert!(self.fill("lab", files).contains("files, and its 1000 MB of storage allow 64000"));
+        // Where inodes are few, the lab crowds the disk at about its own limit, and either may come first.
+        let (few_inodes, reason) = (self.free("iavail") < 100_000, self.fill("lab", files));
+        let crowded = few_inodes && reason.contains("files while the host's disk was nearly full");
+        let over = reason.contains("files, and its 1000 MB of storage allow 64000");
+        assert!(over || crowded, "{reason}");
 
         // A lab that ends itself at once leaves the watchdog nothing to stop.
         let (free, quitter) = (self.free("avail"), self.api.create("quitter", "huge"));
